@@ -111,7 +111,7 @@ def _require_fixed_layers(signature: Signature, problems: Problems) -> None:
 def _copy_runtime(flavour: Flavour, folder: Path) -> list[str]:
     """Gives the files to compile."""
     to = folder / sources.FOLDER / "acl"
-    other = shutil.ignore_patterns("neon.*" if flavour.is_opencl else "opencl.*", "__pycache__")
+    other = shutil.ignore_patterns(*(["neon.*", "max_pooling.*"] if flavour.is_opencl else ["opencl.*"]), "__pycache__")
     shutil.copytree(_HERE / "runtime", to, ignore=other, copy_function=shutil.copyfile)
     return [path.relative_to(folder).as_posix() for path in sorted(to.glob("*.cpp"))]
 

@@ -65,6 +65,8 @@ class Call:
     quantisations: dict[Value, Quantisation] = field(default_factory=dict)
     is_recent: bool = False
     """Whether old releases lack it: see runtime/releases.h."""
+    wrapper: str = "{}"
+    """The member's type, around that of ACL's function."""
 
 
 _F = TypeVar("_F", bound=Callable[..., Call])

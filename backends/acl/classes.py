@@ -67,7 +67,7 @@ class LayersClass:
             self.run.append(f"acl::read({self._names[y]}, output{index});")
 
     def _write(self, step: Step, call: Call, label: str) -> None:
-        function = self._member(self._flavour.prefix + call.function, label)
+        function = self._member(call.wrapper.format(self._flavour.prefix + call.function), label)
         if call.function in _WITH_WORKSPACE:
             self.initialisers.append(f"{function}(memory.workspaces)")
         self.constructor += ["", f"// {printable(label)}: {step.kind}"]

@@ -29,7 +29,12 @@ def pool(flavour: Flavour, op: ops.PoolOp, x: Value, y: Value) -> Call:
         f"/*exclude_padding=*/{'false' if op.counted_padding else 'true'}",
         *(["/*fp_mixed_precision=*/true"] if flavour.is_float16 and flavour.is_opencl and op.kind != "max" else []),
     ]
-    return Call("PoolingLayer", [x, y, f"PoolingLayerInfo({', '.join(settings)})"])
+    info = f"PoolingLayerInfo({', '.join(settings)})"
+    if op.kind != "max":
+        return Call("PoolingLayer", [x, y, info])
+    if flavour.is_opencl:
+        return Call("PoolingLayer", [x, y, f"acl::from_lowest({info})"])
+    return Call("PoolingLayer", [x, y, info], wrapper="acl::SkippingNan<{}>")
 
 
 @translates(ops.LocalResponseNorm)

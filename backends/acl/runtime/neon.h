@@ -5,6 +5,7 @@
 #include <arm_compute/runtime/Tensor.h>
 
 #include "layers.h"
+#include "max_pooling.h"
 
 namespace NN2CODE_NAMESPACE::acl {
 

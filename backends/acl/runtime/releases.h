@@ -28,6 +28,14 @@ inline void mark_variable(arm_compute::ITensorInfo* info) { info->set_are_values
 constexpr bool kScaleUsesPadding = true;
 #endif
 
+// Makes a maximum start from the lowest finite value, as it always does in old releases, and not from minus infinity.
+inline arm_compute::PoolingLayerInfo from_lowest(arm_compute::PoolingLayerInfo info) {
+#ifdef NN2CODE_ACL_RECENT
+  info.use_inf_as_limit = false;
+#endif
+  return info;
+}
+
 inline arm_compute::ScaleKernelInfo scale_info(arm_compute::InterpolationPolicy interpolation,
                                                arm_compute::SamplingPolicy sampling, bool align_corners) {
   arm_compute::ScaleKernelInfo info(interpolation, arm_compute::BorderMode::REPLICATE);

@@ -173,8 +173,11 @@ def pooling(c: Call, x: Value) -> list[Value]:
     if p.global_pooling:
         require(not p.HasField("kernel_size") and not p.HasField("kernel_h"), "global pooling takes no window")
         require((strides, pads) == ([1, 1], [0, 0]), "global pooling takes no stride or padding")
-        if c.tops == 1 and (kind == "average" or not x.type.is_static):
-            return [b.reduce("max" if kind == "max" else "mean", x, (2, 3), keep=True)]
+        if c.tops == 1 and kind == "average":
+            return [b.reduce("mean", x, (2, 3), keep=True)]
+        if c.tops == 1 and not all(isinstance(size, int) for size in x.shape[2:]):
+            lowest = float(np.finfo(np.float32).min)  # in place of NaN, which a reduction would pass on
+            return [b.reduce("max", b.apply("where", b.apply("greater", x, lowest), x, lowest), (2, 3), keep=True)]
     size = fixed(x.shape[2:], "the size of a global mask") if p.global_pooling else _per_axis(p, "kernel_size", 2, None)
     rounds_up = p.ceil_mode and p.round_mode == p.CEIL
     return _pool(b, kind, x, size, strides, pads, rounds_up, with_mask=c.tops > 1 and kind == "max")

@@ -89,7 +89,7 @@ def test_pooling_rounds_down_with_explicit_padding_and_addition_has_a_policy(tar
         "PadStrideInfo(2, 2, /*left=*/0, /*right=*/1, /*top=*/0, /*bottom=*/1, DimensionRoundingType::FLOOR)" in source
     )
     assert "ConvertPolicy::SATURATE" in source
-    functions = re.findall(r"^  (?:NE|CL)(?!Tensor|Permute)(\w+) ", source, re.MULTILINE)
+    functions = re.findall(r"^  (?:acl::\w+<)?(?:NE|CL)(?!Tensor|Permute)(\w+)>? ", source, re.MULTILINE)
     assert functions == ["ConvolutionLayer", "ArithmeticAddition", "PoolingLayer"]
 
 
@@ -98,6 +98,19 @@ def test_a_note_names_each_layer_that_falls_back_and_why(tmp_path):
     notes, _ = convert(net.output(net("Softplus", y), net("Log", y)), tmp_path)
     assert "softplus 'softplus4': ACL's function overflows" in notes
     assert "log 'log5': ACL's NEON function is wrong from zero down" in notes
+
+
+def test_an_even_response_norm_falls_back(tmp_path):
+    net = nets.Net()
+    notes, _ = convert(net.output(net("LRN", net.input(1, 6, 3, 3), size=4)), tmp_path)
+    assert "ACL's neighbourhoods have odd sizes" in notes
+
+
+def test_in_float16_a_logistic_stays_outside_a_depthwise_layer(tmp_path):
+    net = nets.Net()
+    net.output(net("Sigmoid", net("Conv", net.input(1, 4, 5, 5), net.filter(4, 1, 3, 3), group=4)))
+    assert "CLActivationLayer " not in convert(net, tmp_path, "acl-cl")[1]
+    assert "CLActivationLayer " in convert(net, tmp_path, "acl-cl", fp16=True)[1]
 
 
 def test_independent_fallbacks_share_one_break(tmp_path):

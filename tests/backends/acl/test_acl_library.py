@@ -90,6 +90,30 @@ def test_known_faults_of_the_library_are_avoided(target, traps, tmp_path):
     check(net.output(*traps(net)), tmp_path, target)
 
 
+@pytest.mark.arm
+@each_target
+def test_pooling_with_nan_empty_windows_and_overhang_is_caffes(target, tmp_path):
+    arm.require_acl(target)
+    case = corpus.Case(Path(__file__).parents[2] / "frontends" / "caffe" / "recorded" / "odd_pooling")
+    (note,) = nn2code.convert(case.files, tmp_path / "out", target)
+    assert note.splitlines()[1:] == ["  PoolOp 'empty_mean': ACL is wrong on a window that lies outside the image"]
+    got, want = nn2code.load(tmp_path / "out")(case.inputs), case.outputs
+    if target == "acl-cl":  # as the manual says, a 2x2 window with no number in it gives what it holds
+        is_void = want["two"] == np.finfo(np.float32).min
+        assert not (got["two"][is_void] > -np.inf).any()
+        got["two"][is_void] = want["two"][is_void]
+    case.check(got, want)
+
+
+@pytest.mark.arm
+def test_a_setting_that_the_library_refuses_is_a_readable_error(tmp_path):
+    arm.require_acl()
+    source = nets.convert(small_cnn().model, tmp_path, "acl-neon") / "net.cpp"
+    source.write_text(source.read_text().replace("/*depth_multiplier=*/1", "3"))
+    with pytest.raises(nn2code.Error, match="layer 'conv2': the Arm Compute Library refuses it"):
+        nn2code.load(source.parent)
+
+
 @each_target
 @pytest.mark.parametrize("kind", problems.KINDS, ids=lambda kind: kind.__name__)
 def test_awkward_layers(target, kind, tmp_path):
@@ -140,6 +164,12 @@ def test_float16_on_a_device_that_has_it(tmp_path, monkeypatch):
         pytest.skip("set NN2CODE_FP16_OPENCL to the vendors folder of an OpenCL runtime with float16")
     monkeypatch.setenv("OCL_ICD_VENDORS", vendors)
     check(small_cnn(), tmp_path, "acl-cl", rtol=1e-2, atol=1e-3, fp16=True)
+    # ACL is wrong on a logistic inside a depthwise layer, and on Winograd with fast arithmetic.
+    net = nets.Net()
+    x = net.input(1, 16, 12, 12)
+    gate = net("Sigmoid", net("Conv", x, net.filter(16, 1, 3, 3), group=16, pads=[1] * 4))
+    net.output(gate, net("Conv", x, net.filter(16, 16, 3, 3), pads=[1] * 4))
+    check(net, tmp_path / "traps", "acl-cl", rtol=1e-2, atol=1e-2, fp16=True)
 
 
 def test_release_20_08(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ for prototxt in sorted(Path(__file__).with_name("recorded").glob("*/model.protot
     folder, rng = prototxt.parent, np.random.RandomState(0)
     net = caffe.Net(str(prototxt), caffe.TEST)
     files = ["model.prototxt"]
-    if folder.name != "fillers":
+    if net.params and folder.name != "fillers":
         for layer in net.layers:
             for blob in layer.blobs:
                 values = rng.uniform(-0.6, 0.6, blob.data.shape)
@@ -20,6 +20,10 @@ for prototxt in sorted(Path(__file__).with_name("recorded").glob("*/model.protot
     inputs = {name: rng.randn(*net.blobs[name].data.shape).astype(np.float32) for name in net.inputs}
     if "goes_on" in inputs:
         inputs["goes_on"] = np.float32([[1, 0], [1, 1], [0, 1]])
+    if "holes" in inputs:
+        holes = inputs["holes"]
+        holes[rng.rand(*holes.shape) < 0.3] = np.nan
+        holes[rng.rand(*holes.shape) < 0.3] = -np.inf
     spec = {"files": files, "rtol": 1e-4, "atol": 1e-5, "oracle": "BVLC Caffe 1.0"}
     np.savez_compressed(str(folder / "inputs.npz"), **inputs)
     np.savez_compressed(str(folder / "outputs.npz"), **net.forward(**inputs))

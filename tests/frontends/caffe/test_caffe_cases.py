@@ -50,6 +50,11 @@ def test_caffe2_corpus_with_open_sizes(case):
     check(case, all_open(case))
 
 
+def test_a_global_maximum_of_open_size_skips_nan():
+    (case,) = (case for case in RECORDED if case.name == "odd_pooling")
+    check(case, all_open(case))
+
+
 @pytest.mark.parametrize("case", [case for case in RECORDED if case.name != "stateful"], ids=lambda case: case.name)
 def test_recorded_with_an_open_batch(case):
     check(case, {name: (None, *x.shape[1:]) for name, x in case.inputs.items()})
