@@ -2,10 +2,10 @@
 
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
@@ -15,43 +15,45 @@ import onnx_models
 import random_graphs
 
 import nn2code
+from nn2code import backends
+from nn2code.mir import Module
+
+GRAPHS_IN_A_BUILD = 25
 
 
-def check(seed, target, folder):
-    model, inputs = random_graphs.generate(seed)
-    if target == "interpreter":
-        got = onnx_models.ours(model, inputs)
-    else:
-        onnx.save(model, folder / "graph.onnx")
-        nn2code.convert(folder / "graph.onnx", folder / "out", target)
-        got = nn2code.load(folder / "out", threads=1 + seed % 2)(inputs)
-    want = onnx_models.theirs(model, inputs)
-    assert list(got) == list(want)
-    for name, array in want.items():
-        # A sum's rounding error follows the size of its terms.
-        corpus.assert_matches({name: got[name]}, {name: array}, 1e-3, 1e-4 * max(1, np.abs(array).max()))
+def faults(seeds, target, folder):
+    """What is wrong with each graph that disagrees. They share one build, as its signatures."""
+    graphs = {seed: random_graphs.generate(seed) for seed in seeds}
+    signatures = [replace(onnx_models.read(graphs[seed][0]).signatures[0], name=f"seed{seed}") for seed in seeds]
+    backends.generate(Module(signatures), folder, backends.TargetOptions(target, "graphs"))
+    models, found = [nn2code.load(folder, threads) for threads in (1, 2)], []
+    for seed, (graph, inputs) in graphs.items():
+        try:
+            got, want = models[seed % 2](inputs, f"seed{seed}"), onnx_models.theirs(graph, inputs)
+            assert list(got) == list(want)
+            for name, array in want.items():
+                # A sum's rounding error follows the size of its terms.
+                corpus.assert_matches({name: got[name]}, {name: array}, 1e-3, 1e-4 * max(1, np.abs(array).max()))
+        except (AssertionError, nn2code.Error) as fault:
+            found.append(f"seed {seed}: {fault}")
+    return found
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_numpy_agrees(seed, tmp_path):
-    check(seed, "numpy", tmp_path)
-
-
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.slow] if n >= 33 else []) for n in range(30, 90)])
-def test_cpp_agrees(seed, tmp_path):
-    check(seed, "cpp", tmp_path)
+@pytest.mark.parametrize(
+    ("target", "first"),
+    [("numpy", 0), ("numpy", 25), ("cpp", 50), pytest.param("cpp", 75, marks=pytest.mark.slow)],
+)
+def test_graphs_agree(target, first, tmp_path):
+    assert not faults(range(first, first + GRAPHS_IN_A_BUILD), target, tmp_path)
 
 
 if __name__ == "__main__":
     target, first, count = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-    failures = 0
-    for done, seed in enumerate(range(first, first + count), 1):
+    failures = []
+    for start in range(first, first + count, GRAPHS_IN_A_BUILD):
+        seeds = range(start, min(start + GRAPHS_IN_A_BUILD, first + count))
         with tempfile.TemporaryDirectory() as folder:
-            try:
-                check(seed, target, Path(folder))
-            except Exception as error:
-                failures += 1
-                print(f"seed {seed}: {type(error).__name__}: {error}"[:500], flush=True)
-        if done % 100 == 0 or done == count:
-            print(f"{done - failures} of {done} graphs agree", flush=True)
-    sys.exit(failures > 0)
+            failures += (found := faults(seeds, target, Path(folder)))
+        done = seeds.stop - first
+        print(*found, f"{done - len(failures)} of {done} graphs agree", sep="\n", flush=True)
+    sys.exit(bool(failures))

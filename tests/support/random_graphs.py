@@ -9,6 +9,8 @@ import onnx_models
 from onnx import helper, numpy_helper
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 15, 16, 17, 24, 33)
+# Before 22, ONNX's shape inference keeps a last window that the runtime drops, and then refuses the graph.
+OPSET = 22
 MOVES = []
 
 
@@ -78,7 +80,7 @@ class Graph:
 
     def add(self, op, *inputs, outputs=1, **attributes):
         arrays = [self.arrays[name] if name else None for name in inputs]
-        model, feeds = onnx_models.single(op, arrays, outputs=outputs, opset=20, **attributes)
+        model, feeds = onnx_models.single(op, arrays, outputs=outputs, opset=OPSET, **attributes)
         try:
             results = list(onnx_models.theirs(model, feeds).values())
         except Exception as error:
@@ -130,7 +132,7 @@ def generate(seed):
     ]
     weights = [numpy_helper.from_array(g.arrays[name], name) for name in g.weights if name in read]
     graph = helper.make_graph(g.nodes, f"seed {seed}", inputs, [onnx.ValueInfoProto(name=n) for n in outputs], weights)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10), g.feeds
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10), g.feeds
 
 
 @move(8)
