@@ -1,27 +1,63 @@
-"""The whole corpus on the `numpy` and `cpp` targets. The quick run takes a few cases of each format."""
+"""The whole corpus on every target that this machine can run. The quick run takes a few cases of each format."""
 
+import arm
 import corpus
+import gpu
 import pytest
+import sanitizers
 
 import nn2code
 
+pytestmark = pytest.mark.skipif(not corpus.ROOT.is_dir(), reason=corpus.ABSENT)
 QUICK = {
     "caffe": ["net_googlenet", "pool_average_divisor", "fork_detection_output"],
     "caffe2": ["net_shufflenet"],
     "onnx": ["net_faster_rcnn_none", "net_gpt2", "flow_while_growing", "flow_if_else", "ops_data_sizes_empty"],
     "tflite": ["real_face_detection_fp16", "signatures_f32", "variables_f32", "real_vww_int8"],
 }
-CASES = [
-    pytest.param(case, id=f"{format}/{case.name}", marks=() if case.name in quick else pytest.mark.slow)
-    for format, quick in QUICK.items()
-    for case in corpus.cases(format)
-]
+each_case = pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=f"{format}/{case.name}", marks=() if case.name in quick else pytest.mark.slow)
+        for format, quick in QUICK.items()
+        for case in corpus.cases(format)
+    ],
+)
+each_batch_of_float_cases = pytest.mark.parametrize(
+    "cases",
+    [
+        pytest.param(cases, id=f"{format}/{cases[0].name}..{cases[-1].name}")
+        for format in QUICK
+        for cases in arm.batches(corpus.cases(format, exclude=arm.QUANTISED))
+    ],
+)
 
 
-@pytest.mark.parametrize("case", CASES or [pytest.param(None, marks=pytest.mark.skip(corpus.ABSENT))])
-@pytest.mark.parametrize("target", ["numpy", "cpp"])
-def test_case_matches_its_framework(case, target, tmp_path):
-    nn2code.convert(case.files, tmp_path / "out", target=target, name="net", input_dims=case.input_dims)
-    model = nn2code.load(tmp_path / "out", threads=2)
+def convert(case, target, folder):
+    nn2code.convert(case.files, folder / "out", target=target, name="net", input_dims=case.input_dims)
+    return folder / "out"
+
+
+def check(case, model):
     for run in case.runs:
         case.check(model(run.inputs, signature=run.signature), run.outputs)
+
+
+@each_case
+@pytest.mark.parametrize("target", ["numpy", "cpp", pytest.param("cuda", marks=gpu.needed)])
+def test_case_matches_its_framework(case, target, tmp_path):
+    check(case, nn2code.load(convert(case, target, tmp_path), threads=2))
+
+
+@pytest.mark.slow
+@each_case
+def test_case_is_clean_under_sanitizers(case, tmp_path):
+    with sanitizers.load(convert(case, "cpp", tmp_path), threads=2) as model:
+        check(case, model)
+
+
+@pytest.mark.slow
+@each_batch_of_float_cases
+@pytest.mark.parametrize("target", arm.TARGETS)
+def test_float_cases_match_on_acl(cases, target, tmp_path):
+    arm.check_cases(cases, target, tmp_path)

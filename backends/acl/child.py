@@ -22,6 +22,7 @@ from nn2code.backends.model import Model
 from nn2code.mir import Error
 
 _RESET = -1
+_MOST_LOG_BYTES = 8000
 
 
 def compile_server(manifest: Manifest, toolchain: Toolchain) -> list[Path]:
@@ -48,6 +49,12 @@ class ChildModel(Model):
     def reset(self) -> None:
         with self._lock:
             self._send(_numbers(_RESET))
+
+    def close(self) -> None:
+        """Ends the process, and raises `Error` unless it ends well."""
+        self._requests.close()
+        if self._child.wait():
+            raise self._ending()
 
     def _run(self, signature: int, inputs: list[np.ndarray]) -> list[np.ndarray]:
         ports = self.manifest.signatures[signature].outputs
@@ -79,10 +86,13 @@ class ChildModel(Model):
             self._child.kill()  # or the next call would get this one's reply
             raise
         if len(data) < size:
-            status = self._child.wait()
-            self._log.seek(max(self._log.seek(0, io.SEEK_END) - 2000, 0))
-            raise Error(f"the model's process ended with status {status}:\n{self._log.read().decode(errors='replace')}")
+            raise self._ending()
         return data
+
+    def _ending(self) -> Error:
+        status = self._child.wait()
+        self._log.seek(max(self._log.seek(0, io.SEEK_END) - _MOST_LOG_BYTES, 0))
+        return Error(f"the model's process ended with status {status}:\n{self._log.read().decode(errors='replace')}")
 
 
 def _numbers(*numbers: int) -> bytes:

@@ -16,6 +16,8 @@ from nn2code.options import Options
 TARGETS = ("acl-neon", "acl-cl")
 LOOSENESS = 10
 """Of every tolerance, since ACL chooses Winograd's method by itself."""
+QUANTISED = ("*int8*", "*int16*", "quant_*", "*quantised", "*hybrid", "report_dense_per_channel", "report_*_zero_point")
+_CASES_IN_A_BUILD = 16
 
 
 def require_acl(target="acl-neon"):
@@ -37,8 +39,13 @@ def read_pinned(case):
     return conversion.changed(input_dims=case.input_dims | pins).read() if pins else module
 
 
+def batches(cases):
+    return [cases[first : first + _CASES_IN_A_BUILD] for first in range(0, len(cases), _CASES_IN_A_BUILD)]
+
+
 def check_cases(cases, target, folder, **options):
-    """Gives what is wrong with each case that fails. Those without state share one build, as its signatures."""
+    """Names every case that fails. Those without state share one build, as its signatures."""
+    require_acl(target)
     modules = {case: read_pinned(case) for case in cases}
     stateless = [case for case in cases if not modules[case].states]
     groups = [[case] for case in cases if case not in stateless] + [stateless] * bool(stateless)
@@ -56,7 +63,7 @@ def check_cases(cases, target, folder, **options):
                     _compare(case, got, run.outputs)
             except (AssertionError, Error) as fault:
                 faults[case.name] = str(fault)
-    return faults
+    assert cases and not faults, faults
 
 
 def _compare(case, got, want):

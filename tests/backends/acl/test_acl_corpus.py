@@ -1,4 +1,4 @@
-"""The corpus on the real library, under the emulator."""
+"""Parts of the corpus on the real library, under the emulator. tests/test_corpus.py has all its float cases."""
 
 import arm
 import corpus
@@ -9,34 +9,20 @@ import nn2code
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not corpus.ROOT.is_dir(), reason=corpus.ABSENT)]
 FORMATS = ("caffe", "caffe2", "onnx", "tflite")
-QUANTISED = ("*int8*", "*int16*", "quant_*", "*quantised", "*hybrid", "report_dense_per_channel", "report_*_zero_point")
-CASES_IN_A_BUILD = 16
-
-
-def check(cases, target, folder, **options):
-    arm.require_acl(target)
-    faults = {}
-    for first in range(0, len(cases), CASES_IN_A_BUILD):
-        faults |= arm.check_cases(cases[first : first + CASES_IN_A_BUILD], target, folder / str(first), **options)
-    assert cases and not faults
 
 
 @pytest.mark.arm
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_pooling_on_neon(format, tmp_path):
-    check(corpus.cases(format, "pool_*", "report_average_*", "spp", exclude=QUANTISED), "acl-neon", tmp_path)
+    arm.check_cases(
+        corpus.cases(format, "pool_*", "report_average_*", "spp", exclude=arm.QUANTISED), "acl-neon", tmp_path
+    )
 
 
 @pytest.mark.arm
 def test_networks_of_each_format_on_neon(tmp_path):
     names = {"caffe": "net_alexnet", "caffe2": "net_shufflenet", "onnx": "flow_loop", "tflite": "lstm_f32"}
-    check([corpus.case(format, name) for format, name in names.items()], "acl-neon", tmp_path)
-
-
-@pytest.mark.parametrize("target", arm.TARGETS)
-@pytest.mark.parametrize("format", FORMATS)
-def test_every_float_case(format, target, tmp_path):
-    check(corpus.cases(format, exclude=QUANTISED), target, tmp_path)
+    arm.check_cases([corpus.case(format, name) for format, name in names.items()], "acl-neon", tmp_path)
 
 
 @pytest.mark.parametrize("name", ["real_mobilenet_v2_int8", "real_mobilenet_v1_uint8"])
@@ -50,7 +36,7 @@ def test_quantised_mobilenets_use_acl_convolutions_and_keep_their_top_class(name
 
 
 def test_exact_integers_are_exact(tmp_path):
-    check(
+    arm.check_cases(
         corpus.cases("tflite", "conv_int8", "depthwise_int8", "dense_int8*"), "acl-neon", tmp_path, exact_integers=True
     )
 

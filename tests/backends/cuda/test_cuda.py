@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import corpus
+import gpu
 import ml_dtypes
 import nets
 import numpy as np
@@ -18,11 +19,6 @@ from nn2code.backends.cuda import build
 from nn2code.backends.manifest import Manifest
 from nn2code.mir import Error
 
-try:
-    NO_GPU = build.gpu_architecture() and ""
-except Error as error:
-    NO_GPU = error.message
-needs_gpu = pytest.mark.skipif(bool(NO_GPU), reason=NO_GPU)
 each_kind = pytest.mark.parametrize("kind", problems.KINDS, ids=lambda kind: kind.__name__)
 
 
@@ -43,7 +39,7 @@ def test_convert_says_what_runs_on_the_host_and_narrows_only_between_layers(tmp_
     assert "NonZero: 'nonzero" in done.stdout + done.stderr
 
 
-@pytest.mark.skipif(not NO_GPU, reason="this machine has a GPU")
+@pytest.mark.skipif(not gpu.ABSENT, reason="this machine has a GPU")
 def test_run_without_a_gpu_says_so_before_it_builds(tmp_path):
     net = detector()
     np.savez(tmp_path / "in.npz", **net.inputs)
@@ -70,10 +66,10 @@ def test_generated_code_compiles_and_links(tmp_path):
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     done = subprocess.run([folder / "build" / "net_example"], capture_output=True, text=True)
-    assert "CUDA failed" in done.stderr if NO_GPU else done.returncode == 0, done.stderr
+    assert "CUDA failed" in done.stderr if gpu.ABSENT else done.returncode == 0, done.stderr
 
 
-@needs_gpu
+@gpu.needed
 @each_kind
 def test_float32_layers(kind, tmp_path):
     net = problems.many(kind, seed=1)
@@ -82,7 +78,7 @@ def test_float32_layers(kind, tmp_path):
         corpus.assert_matches(model(net.inputs), want, 1e-4, 2e-5)
 
 
-@needs_gpu
+@gpu.needed
 @pytest.mark.parametrize("flag", ["fp16", "bf16"])
 @pytest.mark.parametrize("kind", [problems.conv, problems.depthwise, problems.matmul, problems.pipeline])
 def test_16_bit_layers_are_within_the_rounding_of_their_tensors(kind, flag, tmp_path, monkeypatch):
@@ -94,7 +90,7 @@ def test_16_bit_layers_are_within_the_rounding_of_their_tensors(kind, flag, tmp_
         assert np.linalg.norm(got[name] - want) <= 3 * step * np.linalg.norm(want), name
 
 
-@needs_gpu
+@gpu.needed
 def test_new_inputs_and_sizes_reach_a_recorded_run(tmp_path):
     net = nets.Net()
     x = net("Conv", net.input(1, 3, 9, 9, open_axes=(0, 2, 3)), net.filter(8, 3, 3, 3))
@@ -104,7 +100,7 @@ def test_new_inputs_and_sizes_reach_a_recorded_run(tmp_path):
         corpus.assert_matches(model(inputs), theirs(net.model, inputs), 1e-4, 1e-5)
 
 
-@needs_gpu
+@gpu.needed
 def test_an_index_out_of_range_and_too_little_memory_are_errors(tmp_path):
     net = nets.Net()
     model = nets.load(
@@ -120,36 +116,20 @@ def test_an_index_out_of_range_and_too_little_memory_are_errors(tmp_path):
         nets.load(huge, tmp_path / "huge", "cuda")({"x": np.float32([[1]]), "n": np.ones((250_000, 1), np.float32)})
 
 
-@needs_gpu
+@gpu.needed
 @pytest.mark.parametrize("options", [{}, {"resize": "cubic", "fit": "crop"}, {"resize": "nearest", "fit": "letterbox"}])
 def test_frames_of_mixed_sizes(options, tmp_path):
     """The image tests hold the `numpy` target to OpenCV."""
     net = nets.Net()
     net.output(net("Conv", net.input(1, 3, 24, 20), net.filter(8, 3, 3, 3), pads=[1] * 4))
     options = options | {"image_input": "x0", "reverse_channels": True, "mean": [120, 110, 100], "scale": [60]}
-    gpu, reference = (nets.load(net.model, tmp_path, target, **options) for target in ("cuda", "numpy"))
+    on_gpu, reference = (nets.load(net.model, tmp_path, target, **options) for target in ("cuda", "numpy"))
     for size in [(24, 20), (90, 131), (90, 131), (90, 131), (1, 1), (24, 20), (3, 400)]:
         frame = {"x0": net.rng.integers(0, 256, (1, *size, 3), np.uint8)}
-        corpus.assert_matches(gpu(frame), reference(frame), 1e-4, 1e-4)
+        corpus.assert_matches(on_gpu(frame), reference(frame), 1e-4, 1e-4)
 
 
-CASES = [
-    pytest.param(case, id=f"{format}/{case.name}")
-    for format in ("caffe", "caffe2", "onnx", "tflite")
-    for case in corpus.cases(format, "net_*", "fuse_*", "flow_*")
-]
-
-
-@needs_gpu
-@pytest.mark.parametrize("case", CASES or [pytest.param(None, marks=pytest.mark.skip(corpus.ABSENT))])
-def test_corpus_case_matches_its_framework(case, tmp_path):
-    nn2code.convert(case.files, tmp_path / "out", target="cuda", name="net", input_dims=case.input_dims)
-    model = nn2code.load(tmp_path / "out")
-    for run in case.runs:
-        case.check(model(run.inputs, signature=run.signature), run.outputs)
-
-
-@needs_gpu
+@gpu.needed
 @pytest.mark.parametrize("name", ["net_faster_rcnn", "net_mask_rcnn", "net_faster_rcnn_none"])
 def test_detectors_find_the_same_objects_in_fp16(name, tmp_path):
     case = corpus.case("onnx", name)
@@ -160,7 +140,7 @@ def test_detectors_find_the_same_objects_in_fp16(name, tmp_path):
     np.testing.assert_allclose(got["scores"], want["scores"], atol=0.01)
 
 
-@needs_gpu
+@gpu.needed
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="compute-sanitizer is not installed")
 def test_compute_sanitizer_is_clean(tmp_path, monkeypatch):
     monkeypatch.setattr(problems, "CHANNELS", (3, 8, 24, 40))

@@ -1,9 +1,5 @@
 """Detectors and streaming models, converted with the options that their users need."""
 
-import os
-import subprocess
-import sys
-
 import corpus
 import numpy as np
 import onnx
@@ -11,8 +7,6 @@ import pytest
 from onnx_models import floats, theirs
 
 import nn2code
-from nn2code.backends.cpp import build
-from nn2code.backends.manifest import Manifest
 
 pytestmark = pytest.mark.slow
 targets = pytest.mark.parametrize("target", ["numpy", "cpp"])
@@ -29,24 +23,6 @@ def test_rcnn_finds_the_same_objects_in_16_bits(case, tmp_path):
     got, want = load(case, tmp_path, "cpp", fp16=True)(case.inputs), case.outputs
     for name, tolerance in {"boxes": 0.5, "labels": 0, "scores": 0.01}.items():
         corpus.assert_matches({name: got[name]}, {name: want[name]}, 0, tolerance)
-
-
-@rcnns
-def test_rcnn_runs_clean_under_sanitizers(case, tmp_path):
-    flags = ("-O1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
-    runtime = subprocess.run(["g++", "-print-file-name=libasan.so"], capture_output=True, text=True).stdout.strip()
-    if not os.path.isabs(runtime):
-        pytest.skip("g++ has no AddressSanitizer")
-    folder, results = tmp_path / "out", tmp_path / "results.npz"
-    nn2code.convert(case.files, folder, name="net", input_dims=case.input_dims)
-    library = build.build_library(folder, Manifest.read(folder), build.Toolchain(("g++",), flags))
-    assert b"__asan_report" in library.read_bytes()
-    # Python itself is not instrumented, so the runtime is loaded before it, and its leaks are not ours.
-    settings = {"CXX": "g++", "CXXFLAGS": " ".join(flags), "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0"}
-    script = "import sys, nn2code, numpy as n; n.savez(sys.argv[3], **nn2code.load(sys.argv[1])(n.load(sys.argv[2])))"
-    command = [sys.executable, "-c", script, folder, case.folder / "inputs.npz", results]
-    subprocess.run(command, env=os.environ | settings, check=True)
-    case.check(dict(np.load(results)))
 
 
 @targets
