@@ -16,7 +16,7 @@ import numpy as np
 import tflite
 
 from nn2code.frontends.tflite.storage import SparseLevel, Sparsity, densify, unpack
-from nn2code.mir import InvalidModel
+from nn2code.mir import InvalidModel, Unsupported
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -66,6 +66,8 @@ class Tensor:
 
     @property
     def dtype(self) -> np.dtype:
+        if not _holds_numbers(self.type):
+            raise Unsupported(f"tensor {self.name!r} {self.unsupported}")
         return _dtype(self.type)
 
 
@@ -114,6 +116,10 @@ def load(path: Path) -> Model:
     except (struct.error, ValueError, TypeError, OverflowError) as error:
         # How flatbuffers and NumPy report a read outside the buffer.
         raise InvalidModel(f"{path.name} is cut short or damaged: an offset points outside the file") from error
+
+
+def _holds_numbers(type_name: str) -> bool:
+    return type_name.upper() in _TYPES.values() and type_name not in _NOT_NUMBERS
 
 
 def _dtype(type_name: str) -> np.dtype:
@@ -258,7 +264,7 @@ class _Reader:
         quantisation = table.Quantization()
 
         unsupported = None
-        if type_name in _NOT_NUMBERS or table.Type() not in _TYPES:
+        if not _holds_numbers(type_name):
             unsupported = f"holds {type_name} values"
         elif _has_field(table, _EXTERNAL_BUFFER_FIELD):
             unsupported = "keeps its values in another file"

@@ -39,6 +39,15 @@ def test_ports_carry_scales_and_the_signatures_names(net, tmp_path):
     assert found.graph.outputs[0].shape == (5, 48)
 
 
+@pytest.mark.parametrize("number", [schema.TensorType.STRING, schema.TensorType.RESOURCE, -119])
+def test_a_result_that_holds_no_numbers_is_refused(number, tmp_path):
+    net = Net()
+    net.op("BATCH_MATMUL", [net.input(np.ones((2, 2), np.float32))] * 2, net.output(np.float32), options("BatchMatMul"))
+    net.graph.tensors[-1].type = number
+    with pytest.raises(Unsupported, match="holds .* values"):
+        read(net, tmp_path)
+
+
 def test_cutting_the_graph_avoids_an_unknown_op(net, tmp_path):
     net.op("Mystery", [6], net.output(np.float32))
     assert list(Interpreter(read(net, tmp_path, outputs=["t3"]))(net.feeds)) == ["t3"]
