@@ -1,11 +1,9 @@
 """The arrays that commands read, write and make up."""
 
 import math
-import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nn2code.backends.manifest import Manifest, SignatureInfo
+from nn2code.files import MARK, replacing_file
 from nn2code.frontends.options import listed
 from nn2code.mir import Error, Signature
 from nn2code.mir.types import BFLOAT16, is_float
@@ -136,26 +135,10 @@ def _as_nv12(rgb: np.ndarray) -> np.ndarray:
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     # Not numpy.savez, which takes the names as keywords and so cannot store one called "file".
     with replacing_file(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        archive.comment = MARK
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(array))
-
-
-@contextmanager
-def replacing_file(path: Path) -> Iterator[Path]:
-    """Gives a path to write to, which takes `path`'s place if the block ends without an exception."""
-    target = path.resolve()
-    if target.exists() and not target.is_file():
-        raise Error(f"cannot write {path}: it is a directory or a device")
-    temporary = target.with_name(f".nn2code-{os.getpid()}.tmp")
-    try:
-        try:
-            yield temporary
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def random_inputs(slots: Sequence[Slot], run: Callable[[Arrays], object]) -> Arrays:

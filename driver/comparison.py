@@ -38,7 +38,8 @@ class Tolerance:
         largest = float(errors.max(initial=0))
         finite = largest if np.isfinite(largest) else None
         if not wrong.size:
-            return Comparison(True, finite, f"largest error {largest:.2g}" if largest else "exact")
+            exact = "exact" if want.size else "empty"
+            return Comparison(True, finite, f"largest error {largest:.2g}" if largest else exact)
         worst = wrong[np.argmax(errors[wrong])]
         place = [int(i) for i in np.unravel_index(worst, want.shape)]
         summary = (
@@ -51,14 +52,17 @@ class Tolerance:
             # Unsigned, so that the gap is exact for 64-bit values too.
             gaps = np.maximum(got, want).astype(np.uint64) - np.minimum(got, want).astype(np.uint64)
             return gaps, 0 if want.dtype == bool else self.atol or 0
+        x, y = got.astype(np.float64), want.astype(np.float64)
+        with np.errstate(all="ignore"):
+            return np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.abs(x - y)), self.allowed(want)
+
+    def allowed(self, want: np.ndarray) -> np.ndarray:
+        """The largest error of each float."""
         kinds = (want.dtype, self.narrowest or want.dtype)
         single = (1e-3 * self.looseness, 1e-4 * self.looseness)
         rtol, share = (5e-2, 5e-2) if BFLOAT16 in kinds else (1e-2, 1e-2) if FLOAT16 in kinds else single
-        x, y = got.astype(np.float64), want.astype(np.float64)
-        with np.errstate(all="ignore"):
-            errors = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.abs(x - y))
-        sizes = np.where(np.isfinite(y), np.abs(y), 0)
+        sizes = np.nan_to_num(np.abs(want.astype(np.float64)), posinf=0)
         # A mask's -1e30 says nothing about the size of the other values.
-        scale = sizes[sizes < 1e9].max(initial=0)
+        scale = np.max(sizes, initial=0, where=sizes < 1e9)
         atol = share * max(scale, 1e-3) if self.atol is None else self.atol
-        return errors, atol + (rtol if self.rtol is None else self.rtol) * sizes
+        return np.asarray(atol + (rtol if self.rtol is None else self.rtol) * sizes)

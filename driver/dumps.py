@@ -35,12 +35,14 @@ class DumpVerifier(Verifier):
         self.notes.append(f"{len(layers) - len(wrong_layers)} of the dump's {len(layers)} inner tensors match")
 
         verdict = Verdict(reference, {}, notes=self.notes)
-        for number, port in enumerate(signature.outputs, first_output):
-            if number not in dump.tensors:
+        numbers = {port.name: number for number, port in enumerate(signature.outputs, first_output)}
+        got = {name: dump.tensors[number] for name, number in numbers.items() if number in dump.tensors}
+        for port in signature.outputs:
+            if port.name not in got:
                 verdict.tensors[port.name] = Comparison(False, None, "the dump ends before it")
             elif port.name in expected:
-                verdict.tensors[port.name] = self.tolerance.compare(dump.tensors[number], expected[port.name])
-        if verdict.wrong:
+                verdict.tensors[port.name] = self.tolerance.compare(got[port.name], expected[port.name])
+        if verdict.wrong and not self._excuse_rounding(verdict, got, expected):
             verdict.fault = self._fault_before_target(expected, verdict.wrong, is_users=expect is not None)
         if wrong_layers and not verdict.fault:
             first, *others = _layers_since(wrong_layers[0], recorded) or ["?"]

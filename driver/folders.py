@@ -50,8 +50,11 @@ def replacing(folder: Path) -> Iterator[Path]:
 
 
 def _lock(folder: Path) -> FileLock:
-    key = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:24]
-    return FileLock(Path(tempfile.gettempdir(), f"nn2code-{key}.lock"))
+    """A lock file cannot safely be deleted, so all of a user's folders share a few."""
+    user, key = (hashlib.sha256(os.fsencode(p)).hexdigest() for p in (os.path.expanduser("~"), folder.resolve()))
+    locks = Path(tempfile.gettempdir(), f"nn2code-locks-{user[:8]}")
+    locks.mkdir(exist_ok=True)
+    return FileLock(locks / key[:2])
 
 
 def _written_before(folder: Path) -> set[str]:

@@ -3,13 +3,13 @@
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from nn2code import backends
+from nn2code import backends, rounding
 from nn2code.arrays import Arrays, Slot, choose_signature, random_inputs, read_arrays, read_inputs
 from nn2code.comparison import Comparison, Tolerance
 from nn2code.conversion import Conversion
@@ -19,6 +19,10 @@ from nn2code.mir.interpreter import Interpreter
 from nn2code.peers import Peer, find_peer
 
 INTERPRETER = "nn2code's unoptimised interpreter"
+_ROUNDING_NOTE = (
+    "some floats lie so near a half that the two sides quantise them to neighbouring integers, and later layers "
+    "spread that; all else agrees"
+)
 
 
 @dataclass
@@ -77,11 +81,38 @@ class Verifier:
         self.progress(f"Building and running {self.target.target}")
         got = self._run_target(self.module)
         tensors = {name: self.tolerance.compare(x, expected[name]) for name, x in got.items() if name in expected}
+        if not any(x.size for x in got.values()):
+            self.notes.append("every output is empty, which shows little; try other --inputs")
         verdict = Verdict(reference, tensors, notes=self.notes)
-        if verdict.wrong:
+        if verdict.wrong and not self._excuse_rounding(verdict, got, expected):
             earlier = self._fault_before_target(expected, verdict.wrong, is_users=expect is not None)
             verdict.fault = earlier or self._bisect("target", self.target.target, verdict.wrong[0], self._run_target)
         return verdict
+
+    def _excuse_rounding(self, verdict: Verdict, got: Arrays, expected: Arrays) -> bool:
+        """Passes the outputs if both sides are right, given the way that each has rounded floats next to a half."""
+        values = rounding.rounded_values(self.signature.graph)
+        if not values or not verdict.tensors.keys() <= got.keys() & expected.keys():
+            return False
+        self.progress("Checking how values are rounded")
+        theirs, ours = {}, {}
+        with suppress(Error):
+            named = [value.name for value in values if value.name]
+            found = self._run_peer(find_peer(self.conversion), [*named, *got])
+            theirs = {value: found[value.name] for value in values if value.name in found}
+        with suppress(Error):  # a dump's target may not run here
+            probed, ports = probing.with_probes(self.module, self.signature, values)
+            found = self._run_target(probed)
+            ours = {value: found[port] for value, port in zip(values, ports, strict=True)}
+        for chosen, outputs in ((theirs if verdict.reference != INTERPRETER else {}, expected), (ours, got)):
+            right = rounding.follow(self.module, self.signature.name, self.inputs, chosen, self.tolerance)
+            if not all(self.tolerance.compare(outputs[name], right[name]).matches for name in verdict.tensors):
+                return False
+        for name in verdict.wrong:
+            found_wrong = verdict.tensors[name]
+            verdict.tensors[name] = replace(found_wrong, matches=True, summary=f"by rounding, {found_wrong.summary}")
+        self.notes.append(_ROUNDING_NOTE)
+        return True
 
     def _fault_before_target(self, expected: Arrays, wrong: list[str], is_users: bool) -> Fault | None:
         """Goes through the stages in order. The first whose results differ is at fault."""
@@ -149,7 +180,8 @@ class Verifier:
 
     def _run_target(self, module: Module) -> Arrays:
         with tempfile.TemporaryDirectory(prefix="nn2code-", ignore_cleanup_errors=True) as folder:
-            backends.generate(module, Path(folder), self.target)
+            notes = backends.generate(module, Path(folder), self.target)
+            self.notes += notes if module is self.module else []
             return backends.load(Path(folder))(self.inputs, signature=self.signature.name)
 
     def _frontend_fault(self, output: str, expected: Arrays, is_users: bool) -> Fault:
@@ -179,7 +211,7 @@ class Verifier:
 
         def is_wrong(value: Value) -> bool:
             self.progress(f"Checking layer {_layer_of(value)}")
-            probed, port = probing.with_probe(self.module, self.signature, value)
+            probed, (port,) = probing.with_probes(self.module, self.signature, [value])
             seen[value] = self.tolerance.compare(run(probed)[port], right[value])
             return not seen[value].matches
 

@@ -10,11 +10,11 @@ from nn2code.mir.dims import Expr, substitute
 from nn2code.mir.errors import Error
 from nn2code.mir.graph import Graph, Module, Node, Value
 
-Observer = Callable[[Node, Sequence[np.ndarray]], None]
+Observer = Callable[[Node, Sequence[np.ndarray], list[np.ndarray]], None]
 
 
 class Interpreter:
-    """Called like a loaded model. `observe` sees every node with its results."""
+    """Called like a loaded model. `observe` sees every node with its operands and results, and may replace results."""
 
     def __init__(self, module: Module, observe: Observer | None = None) -> None:
         self._module = module
@@ -59,14 +59,15 @@ def run_graph(
             if not condition.holds(sizes):
                 left, right = substitute((condition.left, condition.right), sizes)
                 raise Error(f"layer {node.source!r}: {condition.what} ({left} and {right})")
-        results = _run_node(node, [read(value) for value in node.inputs], sizes, observe)
+        operands = [read(value) for value in node.inputs]
+        results = _run_node(node, operands, sizes, observe)
         results = [np.asarray(result, value.dtype) for result, value in zip(results, node.outputs, strict=True)]
         _bind(node.defines, node.outputs, results, sizes)
+        if observe:
+            observe(node, operands, results)
         for value, result in zip(node.outputs, results, strict=True):
             assert result.shape == substitute(value.shape, sizes), f"{node} gave {result.shape}, not {value.type}"
             arrays[value] = result
-        if observe:
-            observe(node, results)
         for value in node.inputs:
             if readers[value][-1] is node:
                 arrays.pop(value, None)

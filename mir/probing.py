@@ -26,22 +26,22 @@ def trace(
     """What the interpreter computes for each of the `wanted` results of nodes."""
     arrays, kept = {}, set(wanted)
 
-    def observe(node: Node, results: Sequence[np.ndarray]) -> None:
+    def observe(node: Node, operands: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
         arrays.update({value: array for value, array in zip(node.outputs, results, strict=True) if value in kept})
 
     Interpreter(module, observe)(inputs, signature.name)
     return arrays
 
 
-def with_probe(module: Module, signature: Signature, value: Value) -> tuple[Module, str]:
-    """The module with `value` as one more output, and that output's name. All else still runs, so a fault that needs
-    its neighbours, such as a buffer reused too early, still shows."""
-    name, ports = "probe", signature.outputs
-    while any(name in (port.name, port.alias) for port in (*signature.inputs, *ports)):
-        name += "_"
-    old = signature.graph
-    graph = replace(old, outputs=[*old.outputs[: len(ports)], value, *old.outputs[len(ports) :]])
-    return replace(module, signatures=[replace(signature, graph=graph, outputs=[*ports, Port(name)])]), name
+def with_probes(module: Module, signature: Signature, values: Sequence[Value]) -> tuple[Module, list[str]]:
+    """The module with `values` as further outputs, and their names. All else still runs, so a fault that needs its
+    neighbours, such as a buffer reused too early, still shows."""
+    stem, ports = "probe", signature.outputs
+    while any(name.startswith(stem) for port in (*signature.inputs, *ports) for name in (port.name, port.alias)):
+        stem += "_"
+    names, old = [f"{stem}{i}" for i in range(len(values))], signature.graph
+    graph = replace(old, outputs=[*old.outputs[: len(ports)], *values, *old.outputs[len(ports) :]])
+    return replace(module, signatures=[replace(signature, graph=graph, outputs=[*ports, *map(Port, names)])]), names
 
 
 def first_wrong(wrong: Value, candidates: Sequence[Value], is_wrong: Callable[[Value], bool]) -> Value:

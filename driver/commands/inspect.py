@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from nn2code.survey import Support, Survey
 
 _PASS = "PASS is `read`, `last` or a pass's name."
+_LONGEST_LEADING_NAME = 60
 
 
 @with_model_options
@@ -29,6 +30,7 @@ def inspect(
 ) -> None:
     """Show a model's inputs, outputs and layers, and what each target makes of it."""
     from nn2code.conversion import Conversion
+    from nn2code.files import require_replaceable
     from nn2code.mir import Error, printer
     from nn2code.mir.dot import dot_text, module_boxes
     from nn2code.survey import survey, try_targets
@@ -39,6 +41,8 @@ def inspect(
             raise Error("--mir and --dot each print MIR alone, without one another, --json or --html")
         module = _after(conversion, conversion.read(), mir or dot or "")
         return print(printer.module_text(module) if mir else dot_text(module_boxes(module)), end="")
+    if html:
+        require_replaceable(html)
     with terminal.progress() as progress:
         progress("Reading the model")
         found = survey(conversion)
@@ -89,7 +93,10 @@ def _print_layers(found: "Survey") -> None:
             )
             for layer in signature.layers
         ]
-        terminal.table(["Layer", "Kind", "Result", ">Parameters", ">Multiply-adds"], rows)
+        headings = ["Layer", "Kind", "Result", ">Parameters", ">Multiply-adds"]
+        # TFLite's names run to hundreds of characters, and would push all else off the screen.
+        first = int(any(len(layer.name) > _LONGEST_LEADING_NAME for layer in signature.layers))
+        terminal.table(headings[first:] + headings[:first], [row[first:] + row[:first] for row in rows])
         terminal.say()
 
 
@@ -114,12 +121,9 @@ def _facts(found: "Survey", targets: "dict[str, Support]") -> list[tuple[str, st
 
 def _write_page(path: Path, conversion: "Conversion", found: "Survey", targets: "dict[str, Support]") -> None:
     from nn2code import page
-    from nn2code.arrays import replacing_file
-    from nn2code.mir import Error
+    from nn2code.files import MARK, replacing_file
     from nn2code.mir.dot import module_boxes
 
-    if any(path.exists() and path.samefile(file) for file in conversion.files):
-        raise Error(f"--html names the model's own file, {path}")
     views = [page.graph_view("read", "As read", found.boxes)]
     support = targets[conversion.options.target]
     if found.module and not support.problem:
@@ -134,4 +138,4 @@ def _write_page(path: Path, conversion: "Conversion", found: "Survey", targets: 
     ]
     text = page.page(", ".join(file.name for file in conversion.files), edges + _facts(found, targets), views)
     with replacing_file(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+        temporary.write_bytes(text.encode() + MARK)

@@ -21,7 +21,7 @@ def run(
     json: Json = False,
 ) -> None:
     """Run a converted model once, building it first if need be."""
-    from nn2code import arrays, backends
+    from nn2code import arrays, backends, files
     from nn2code.backends.manifest import Manifest
     from nn2code.mir import Error
 
@@ -29,6 +29,8 @@ def run(
     if slots and not inputs:
         wanted = ", ".join(f"{slot.name!r} ({slot})" for slot in slots)
         raise Error(f"--inputs is missing; the model takes {wanted}", hint="`nn2code bench` makes up inputs")
+    if outputs:
+        files.require_replaceable(outputs)
     given = arrays.read_inputs(inputs, slots) if inputs else {}
     with terminal.progress() as progress:
         progress("Building the model")

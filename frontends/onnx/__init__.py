@@ -52,7 +52,7 @@ def read(paths: Sequence[Path], options: ReadOptions) -> Module:
     for name, declared in inputs.items():
         scope.items[name] = None
         with problems.at("input", name):
-            scope.items[name] = options.declare_input(reader.b, name, *_declared_type(declared.type))
+            scope.items[name] = options.declare_input(reader.b, name, *declared_type(declared.type))
     input_names = [value.name for value in reader.b.graph.inputs]
 
     names = list(dict.fromkeys(options.outputs or [output.name for output in graph.output]))
@@ -115,7 +115,7 @@ def _as_output(item: Item) -> Value:
     return item
 
 
-def _declared_type(type_: onnx.TypeProto) -> tuple:
+def declared_type(type_: onnx.TypeProto) -> tuple:
     if type_.HasField("optional_type"):
         type_ = type_.optional_type.elem_type
     if not type_.HasField("tensor_type"):

@@ -110,6 +110,15 @@ def test_bad_inputs_are_named(run, cnn, tmp_path):
     assert not os.path.exists("got.npz")
 
 
+def test_outputs_replace_only_earlier_outputs(run, cnn):
+    run("convert", cnn, "-o", "out", "--target", "numpy")
+    before = Path("in.npz").read_bytes()
+    assert "did not write" in run("run", "out", "--inputs", "in.npz", "--outputs", "in.npz", status=2).err
+    assert Path("in.npz").read_bytes() == before
+    for _ in range(2):
+        run("run", "out", "--inputs", "in.npz", "--outputs", "got.npz")
+
+
 def test_a_missing_compiler_is_named(run, cnn, monkeypatch):
     run("convert", cnn, "-o", "out")
     monkeypatch.setenv("CXX", "no-such-compiler")

@@ -88,5 +88,12 @@ def test_mir_after_any_pass(run, cnn):
     assert "'layout'" in run("inspect", cnn, "--mir", "nope", status=2).err
 
 
-def test_the_page_never_replaces_the_model(run, cnn):
-    assert "model's own file" in run("inspect", cnn, "--html", cnn, status=2).err
+def test_the_page_replaces_only_an_earlier_page(run, cnn):
+    assert "did not write" in run("inspect", cnn, "--html", cnn, status=2).err
+    for _ in range(2):
+        run("inspect", cnn, "--html", "page.html")
+
+
+def test_long_names_come_last(run, save):
+    path = save(f"g (float[2] x) => (y) {{ [{'long' * 30}] y = Relu(x) }}")
+    assert run("inspect", path).out.splitlines()[1].split() == ["Relu", "float32[2]", "long" * 30]

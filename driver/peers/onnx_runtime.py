@@ -1,0 +1,98 @@
+"""Runs an ONNX model on ONNX Runtime, with nothing that trades exactness for speed."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import onnx
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+
+from nn2code.arrays import Arrays
+from nn2code.conversion import Conversion
+from nn2code.frontends.onnx import declared_type
+from nn2code.frontends.onnx.ordering import needed_nodes, subgraphs
+from nn2code.mir import Error
+from nn2code.peers import fixed_input
+
+_RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
+_NO_REFERENCE = {
+    **dict.fromkeys(_RANDOM, "draws other random numbers than nn2code"),
+    "DynamicQuantizeLSTM": "rounds the inputs of DynamicQuantizeLSTM to 8 bits, and nn2code does not",
+}
+# The places of the left operand's zero point, the right operand, and its zero point.
+_BYTE_PRODUCTS = {
+    "MatMulInteger": (2, 1, 3),
+    "MatMulIntegerToFloat": (4, 1, 5),
+    "DynamicQuantizeMatMul": (0, 1, 3),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), (2, 3, 5)),
+}
+
+
+def run(conversion: Conversion, inputs: Arrays, signature: str, tensors: Sequence[str]) -> Arrays:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    path, feeds = conversion.files[0], dict(inputs)
+    model = onnx.load_model(path, format="protobuf", load_external_data=False)
+    graph = model.graph
+    for x in graph.input:
+        if x.name in conversion.options.input_values:
+            feeds[x.name] = fixed_input(conversion, x.name, *declared_type(x.type))
+        if x.name in conversion.options.input_dims:
+            x.type.tensor_type.ClearField("shape")
+    if conversion.options.outputs:  # the runtime may not know the nodes after a cut either
+        _set_nodes(graph, needed_nodes(list(graph.node), tensors, lambda name: True))
+    del graph.value_info[:], graph.output[:]
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(tensors))
+    _make_exact(graph, set())
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.resolve().parent))
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    taken = {x.name for x in graph.input}
+    results = session.run(None, {name: x for name, x in feeds.items() if name in taken})
+    return {y.name: x for y, x in zip(graph.output, results, strict=True) if isinstance(x, np.ndarray)}
+
+
+def _set_nodes(graph: GraphProto, nodes: list[NodeProto]) -> None:
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def _make_exact(graph: GraphProto, outer_int8: set[str]) -> None:
+    int8 = outer_int8 | {x.name for x in graph.initializer if x.data_type == TensorProto.INT8}
+    int8 |= {x.name for x in graph.input if x.type.tensor_type.elem_type == TensorProto.INT8}
+    nodes = []
+    for node in graph.node:
+        if node.op_type in _NO_REFERENCE:
+            raise Error(f"ONNX Runtime {_NO_REFERENCE[node.op_type]}")
+        for attribute in node.attribute:
+            if (node.op_type, attribute.name) == ("MatMulNBits", "accuracy_level"):
+                attribute.i = 1  # float32
+        for inner in subgraphs(node):
+            _make_exact(inner, int8)
+        nodes += [*_unsigned_right_operand(node, int8), node]
+    if len(nodes) > len(graph.node):
+        _set_nodes(graph, nodes)
+
+
+def _unsigned_right_operand(node: NodeProto, int8: set[str]) -> Iterator[NodeProto]:
+    """On x86 without VNNI, the runtime's products of uint8 and int8 saturate. Those of two uint8 do not."""
+    if node.op_type not in _BYTE_PRODUCTS:
+        return
+    left_zero, right, right_zero = _BYTE_PRODUCTS[node.op_type]
+    names = dict(enumerate(node.input))
+    if int8 & {names[0], names.get(left_zero)} or not int8 & {names[right], names.get(right_zero)}:
+        return
+    node.input.extend([""] * (right_zero + 1 - len(node.input)))
+    shift, wide, shifted, zero = (f"{node.output[0]} {word}" for word in ("shift", "wide", "shifted", "zero"))
+    yield helper.make_node("Constant", [], [shift], value=numpy_helper.from_array(np.array(128, np.int32)))
+    if not node.input[right_zero]:
+        yield helper.make_node("Constant", [], [zero], value=numpy_helper.from_array(np.array(0, np.int8)))
+    for place in (right, right_zero):
+        yield helper.make_node("Cast", [node.input[place] or zero], [f"{wide} {place}"], to=TensorProto.INT32)
+        yield helper.make_node("Add", [f"{wide} {place}", shift], [f"{shifted} {place}"])
+        node.input[place] = f"{node.output[0]} unsigned {place}"
+        yield helper.make_node("Cast", [f"{shifted} {place}"], [node.input[place]], to=TensorProto.UINT8)
