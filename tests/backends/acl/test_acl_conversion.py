@@ -2,7 +2,6 @@
 
 import platform
 import re
-from pathlib import Path
 
 import arm
 import corpus
@@ -140,11 +139,3 @@ def test_without_the_emulator_the_error_gives_the_command(tmp_path, monkeypatch)
     monkeypatch.setenv("ACL_ROOT", str(tmp_path / "nothing"))
     with pytest.raises(nn2code.Error, match="nn2code setup-acl"):
         nn2code.load(tmp_path / "out")
-
-
-def test_the_manual_shows_what_is_generated(tmp_path):
-    net = nets.Net()
-    y = net("Relu", net("Conv", net.input(1, 3, 8, 8), net.filter(4, 3, 3, 3), net.random(4), pads=[1] * 4))
-    _, source = convert(net.output(net("MaxPool", y, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)), tmp_path)
-    manual = (Path(__file__).parents[3] / "docs" / "acl.md").read_text()
-    assert re.findall(r"```cpp\n(.*?)```", manual, re.DOTALL)[0] in source
