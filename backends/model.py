@@ -2,7 +2,7 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,12 +18,13 @@ class Model(ABC):
         self.manifest = manifest
         if any(port.dtype == "bfloat16" for s in manifest.signatures for port in s.inputs + s.outputs):
             importlib.import_module("ml_dtypes")  # teaches NumPy the type, but is slow to load
-        self._dtypes = [[np.dtype(port.dtype) for port in s.inputs] for s in manifest.signatures]
+        self._inputs = [[_Input(port) for port in s.inputs] for s in manifest.signatures]
+        self._input_names = [dict.fromkeys(port.name for port in s.inputs).keys() for s in manifest.signatures]
+        self._output_names = [[port.name for port in s.outputs] for s in manifest.signatures]
 
     def __call__(self, inputs: Mapping[str, ArrayLike], signature: str | None = None) -> dict[str, np.ndarray]:
         index = self._signature(signature)
-        results = self._run(index, self._arrays(index, inputs))
-        return {port.name: array for port, array in zip(self.manifest.signatures[index].outputs, results, strict=True)}
+        return dict(zip(self._output_names[index], self._run(index, self._arrays(index, inputs)), strict=True))
 
     @abstractmethod
     def reset(self) -> None:
@@ -49,23 +50,36 @@ class Model(ABC):
         return names.index(name)
 
     def _arrays(self, signature: int, inputs: Mapping[str, ArrayLike]) -> list[np.ndarray]:
-        ports = self.manifest.signatures[signature].inputs
-        keys = [port.name if port.name in inputs or not port.alias else port.alias for port in ports]
-        if len(inputs) != len(keys) or not all(key in inputs for key in keys):
-            faults = [
-                f"input {port.name!r} is missing" for port, key in zip(ports, keys, strict=True) if key not in inputs
-            ]
-            faults += [f"{key!r} is no input" for key in inputs if key not in keys]
-            known = ", ".join(f"{port.name!r} ({port.type_text})" for port in ports) or "none"
-            raise Error(f"{'; '.join(faults)}; the inputs are {known}")
-        return list(map(_checked, ports, self._dtypes[signature], (inputs[key] for key in keys)))
+        if inputs.keys() != self._input_names[signature]:
+            inputs = _by_name(self.manifest.signatures[signature].inputs, inputs)
+        return [each.checked(inputs[each.port.name]) for each in self._inputs[signature]]
 
 
-def _checked(port: PortInfo, dtype: np.dtype, given: ArrayLike) -> np.ndarray:
-    array = np.asarray(given) if isinstance(given, np.ndarray | np.generic) else np.asarray(given, dtype)
-    if array.dtype != dtype and array.dtype.newbyteorder() == dtype:
-        array = array.astype(dtype)
-    sizes = zip(port.shape, array.shape, strict=False)
-    if array.dtype != dtype or array.ndim != len(port.shape) or any(size not in (None, got) for size, got in sizes):
-        raise Error(f"input {port.name!r} must be {port.type_text}, not {array.dtype}{list(array.shape)}")
-    return array
+def _by_name(ports: Sequence[PortInfo], inputs: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
+    """The caller may use aliases."""
+    keys = {port.name: port.name if port.name in inputs or not port.alias else port.alias for port in ports}
+    faults = [f"input {name!r} is missing" for name, key in keys.items() if key not in inputs]
+    faults += [f"{key!r} is no input" for key in inputs if key not in keys.values()]
+    if faults:
+        known = ", ".join(f"{port.name!r} ({port.type_text})" for port in ports) or "none"
+        raise Error(f"{'; '.join(faults)}; the inputs are {known}")
+    return {name: inputs[key] for name, key in keys.items()}
+
+
+class _Input:
+    def __init__(self, port: PortInfo) -> None:
+        self.port, self._dtype = port, np.dtype(port.dtype)
+        self._accepted: tuple[int, ...] | None = None
+
+    def checked(self, given: ArrayLike) -> np.ndarray:
+        port, dtype = self.port, self._dtype
+        if type(given) is np.ndarray and given.shape == self._accepted and given.dtype == dtype:
+            return given
+        array = np.asarray(given) if isinstance(given, np.ndarray | np.generic) else np.asarray(given, dtype)
+        if array.dtype != dtype and array.dtype.newbyteorder() == dtype:
+            array = array.astype(dtype)
+        sizes = zip(port.shape, array.shape, strict=False)
+        if array.dtype != dtype or array.ndim != len(port.shape) or any(n not in (None, got) for n, got in sizes):
+            raise Error(f"input {port.name!r} must be {port.type_text}, not {array.dtype}{list(array.shape)}")
+        self._accepted = array.shape
+        return array

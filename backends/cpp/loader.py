@@ -1,6 +1,7 @@
 """Calls a built folder's C interface through ctypes."""
 
 import ctypes
+import math
 import os
 import threading
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from nn2code.backends.cpp.build import Toolchain, build_library
-from nn2code.backends.manifest import Manifest
+from nn2code.backends.manifest import Manifest, PortInfo, SignatureInfo
 from nn2code.backends.model import Model
 from nn2code.mir import Error
 
@@ -47,17 +48,47 @@ class COptions(ctypes.Structure):
     ]
 
 
+class _Input:
+    """ctypes is slow beside a small model, so this and `_Output` redo only what has changed since the last run."""
+
+    def __init__(self, tensor: CTensor, port: PortInfo) -> None:
+        self._tensor, self._sizes = tensor, (ctypes.c_int64 * len(port.shape))()
+        self._shape: tuple[int, ...] | None = None
+        tensor.dtype, tensor.rank, tensor.shape = DTYPE_NUMBERS[port.dtype], len(port.shape), self._sizes
+
+    def point_at(self, array: np.ndarray) -> np.ndarray:
+        """Gives the array that must outlive the run."""
+        if not (array.flags.c_contiguous and array.flags.aligned):
+            array = array.copy()
+        if array.shape != self._shape:
+            self._sizes[:], self._shape = list(array.shape), array.shape
+        self._tensor.data = array.ctypes.data
+        return array
+
+
+class _Output:
+    def __init__(self, tensor: CTensor, port: PortInfo) -> None:
+        self._tensor, self._dtype, self._is_open = tensor, np.dtype(port.dtype), None in port.shape
+        self._address, self._view = -1, np.empty(0)
+
+    def take(self) -> np.ndarray:
+        tensor = self._tensor
+        if self._is_open or tensor.data != self._address:
+            shape, self._address = tensor.shape[: tensor.rank], tensor.data
+            memory = (ctypes.c_char * (math.prod(shape) * self._dtype.itemsize)).from_address(tensor.data or 0)
+            self._view = np.ndarray(shape, self._dtype, memory)
+        tensor.data = None  # asks for a view again
+        return self._view.copy()
+
+
 class _Call:
     """One signature's arguments, kept from run to run."""
 
-    def __init__(self, manifest: Manifest, index: int) -> None:
-        signature = manifest.signatures[index]
-        self.inputs = (CTensor * len(signature.inputs))()
-        self.outputs = (CTensor * len(signature.outputs))()
-        self.input_views = [(self.inputs[i], (ctypes.c_int64 * len(p.shape))()) for i, p in enumerate(signature.inputs)]
-        self.output_views = [(self.outputs[i], np.dtype(port.dtype)) for i, port in enumerate(signature.outputs)]
-        for (tensor, shape), port in zip(self.input_views, signature.inputs, strict=True):
-            tensor.dtype, tensor.rank, tensor.shape = DTYPE_NUMBERS[port.dtype], len(port.shape), shape
+    def __init__(self, signature: SignatureInfo) -> None:
+        self.input_tensors = (CTensor * len(signature.inputs))()
+        self.output_tensors = (CTensor * len(signature.outputs))()
+        self.inputs = list(map(_Input, self.input_tensors, signature.inputs))
+        self.outputs = list(map(_Output, self.output_tensors, signature.outputs))
 
 
 class LibraryModel(Model):
@@ -72,7 +103,7 @@ class LibraryModel(Model):
             functions[f"{manifest.name}_{verb}"] for verb in ("create", "run", "reset", "observe", "destroy", "error")
         )
         self._error.restype = ctypes.c_char_p
-        self._calls = [_Call(manifest, index) for index in range(len(manifest.signatures))]
+        self._calls = list(map(_Call, manifest.signatures))
         self._lock = threading.RLock()
         self._handle = ctypes.c_void_p()
         weights = os.fsencode(folder / f"{manifest.name}.weights")
@@ -90,19 +121,10 @@ class LibraryModel(Model):
 
     def _run(self, signature: int, inputs: list[np.ndarray]) -> list[np.ndarray]:
         call = self._calls[signature]
-        dense = [x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in inputs]
         with self._lock:
-            for (tensor, shape), array in zip(call.input_views, dense, strict=True):
-                tensor.data = array.ctypes.data
-                shape[:] = list(array.shape)
-            ctypes.memset(call.outputs, 0, ctypes.sizeof(call.outputs))
-            self._check(self._call(self._handle, signature, call.inputs, call.outputs))
-            results = []
-            for tensor, dtype in call.output_views:
-                result = np.empty(tensor.shape[: tensor.rank], dtype)
-                ctypes.memmove(result.ctypes.data, tensor.data, result.nbytes)
-                results.append(result)
-        return results
+            inputs = list(map(_Input.point_at, call.inputs, inputs))
+            self._check(self._call(self._handle, signature, call.input_tensors, call.output_tensors))
+            return list(map(_Output.take, call.outputs))
 
     def _profile(self, signature: int, inputs: list[np.ndarray]) -> dict[str, float]:
         marks: list[tuple[float, bytes | None, float]] = []
