@@ -87,16 +87,19 @@ void Product::run(Context& cx) const {
   const Isa isa = cx.cpu.isa;
   const TileKernel kernel = tile_kernel(isa);
   const int64_t k = taps * depth, row_bytes = most(k, 1) * 4;
-  const int64_t threads = cx.threads_for(batches * most(rows, 4) * round_up(columns, kPanel) * (k + 8) / 16);
+  const int64_t cycles = batches * most(rows, 4) * round_up(columns, kPanel) * (k + 8) / 16;
+  const int64_t threads = cx.threads_for(cycles);
 
   // A block of weights stays in the L2 cache while rows stream past it.
   const int64_t groups = ceil_div(columns, kernel.columns);
   const int64_t fitting = most(least(cx.cpu.l2_bytes / 4, kLargestBlockBytes) / (row_bytes * kernel.columns), 1);
   int64_t blocks = ceil_div(groups, fitting);
 
-  // Threads share out the larger operand, so that each reads only a part of it.
-  const int64_t wanted = threads > 1 ? ceil_div(4 * threads, batches) : 1, tiles = ceil_div(rows, kernel.rows);
-  const bool by_rows = weights.is_ready() && (columns * taps <= rows || groups < threads);
+  // Threads share out the larger operand, so that each reads only a part of it. Rows count for more: they lie in the
+  // cache of the thread that wrote them, from which another gets them more slowly than it streams weights.
+  const int64_t wanted = ceil_div(Context::tasks_for(cycles, threads), batches), tiles = ceil_div(rows, kernel.rows);
+  const int64_t row_weight = blocks == 1 && tiles >= 3 * threads ? 8 : 1;
+  const bool by_rows = weights.is_ready() && (columns * taps <= rows * row_weight || groups < threads);
   if (!by_rows && threads > 1 && batches < threads) blocks = least(round_up(most(blocks, wanted / 2), threads), groups);
   int64_t chunks = by_rows ? wanted : blocks * batches % threads ? ceil_div(wanted, blocks) : 1;
   if (by_rows && blocks > 1) {

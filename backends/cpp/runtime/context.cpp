@@ -63,8 +63,13 @@ Workspace Context::workspace(int64_t shared_bytes, int64_t own_bytes) {
 }
 
 int Context::threads_for(int64_t cycles) const {
-  constexpr int64_t kCyclesToRepayAThread = 6000;
+  constexpr int64_t kCyclesToRepayAThread = 2000;
   return static_cast<int>(within(cycles / kCyclesToRepayAThread, 1, threads()));
+}
+
+int64_t Context::tasks_for(int64_t cycles, int64_t threads) {
+  constexpr int64_t kCyclesOfATask = 20000;
+  return threads > 1 ? threads * within(cycles / threads / kCyclesOfATask, 1, 4) : 1;
 }
 
 }  // namespace NN2CODE_NAMESPACE

@@ -54,6 +54,10 @@ class Context {
   // How many threads are worth waking for about this many cycles of work.
   int threads_for(int64_t cycles) const;
 
+  // How many tasks to cut that work into. With several each, threads can help a slow one; but data that changes
+  // threads must change caches too, which costs short work more than the help saves.
+  static int64_t tasks_for(int64_t cycles, int64_t threads);
+
   // Calls `work(task, thread)` for each task.
   template <class Work>
   void parallel(int64_t tasks, int threads, const Work& work) {
@@ -69,7 +73,7 @@ class Context {
   template <class Work>
   void parallel_ranges(int64_t count, int64_t cycles, const Work& work) {
     const int threads = threads_for(count * cycles);
-    const int64_t tasks = least(count, threads > 1 ? 4 * threads : 1);
+    const int64_t tasks = least(count, tasks_for(count * cycles, threads));
     parallel(tasks, threads,
              [&](int64_t task, int thread) { work(count * task / tasks, count * (task + 1) / tasks, thread); });
   }
