@@ -1,7 +1,7 @@
 """Writes MIR as a folder of sources, and loads such folders.
 
-A target is a module with `stages(module, options)`, `write(module, folder, options)` and
-`load(folder, manifest, threads)`.
+A target's writer has `stages(module, options)` and `write(module, folder, options)`. Its loader has
+`load(folder, manifest, threads)`, and may be another module, so that loading need not import the compiler.
 """
 
 from __future__ import annotations
@@ -21,14 +21,20 @@ from nn2code.mir import Error
 if TYPE_CHECKING:
     from nn2code.mir import Module
 
-_PACKAGES = {"cpp": "cpp.target", "numpy": "numpy", "acl-neon": "acl", "acl-cl": "acl", "cuda": "cuda"}
-TARGETS = tuple(_PACKAGES)
+_MODULES = {
+    "cpp": {"writer": "cpp.target", "loader": "cpp.loader"},
+    "numpy": {"writer": "numpy", "loader": "numpy"},
+    "acl-neon": {"writer": "acl.target", "loader": "acl.build"},
+    "acl-cl": {"writer": "acl.target", "loader": "acl.build"},
+    "cuda": {"writer": "cuda", "loader": "cuda"},
+}
+TARGETS = tuple(_MODULES)
 
 
-def _backend(target: str) -> ModuleType:
-    if target not in _PACKAGES:
+def _backend(target: str, role: str = "writer") -> ModuleType:
+    if target not in _MODULES:
         raise Error(f"there is no target {target!r}; the targets are {', '.join(TARGETS)}")
-    return importlib.import_module(f"nn2code.backends.{_PACKAGES[target]}")
+    return importlib.import_module(f"{__name__}.{_MODULES[target][role]}")
 
 
 def stages(module: Module, options: TargetOptions) -> Iterator[tuple[str, Module]]:
@@ -48,7 +54,4 @@ def generate(module: Module, folder: Path, options: TargetOptions) -> list[str]:
 
 def load(folder: Path, threads: int | None = None) -> Model:
     manifest = Manifest.read(folder)
-    backend = (
-        importlib.import_module(f"{__name__}.cpp.loader") if manifest.target == "cpp" else _backend(manifest.target)
-    )
-    return backend.load(folder, manifest, threads)
+    return _backend(manifest.target, "loader").load(folder, manifest, threads)

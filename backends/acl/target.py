@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from nn2code.backends.acl import functions, lowering  # noqa: F401
-from nn2code.backends.acl.build import load  # noqa: F401
 from nn2code.backends.acl.calls import NO_FUNCTION, Flavour
 from nn2code.backends.acl.classes import LayersClass, header_of
 from nn2code.backends.acl.function import MixedBody

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from nn2code.backends.cpp.writer import dtype_tag, float_literal
+import numpy as np
+
+from nn2code.backends.cpp.writer import c_type, dtype_tag, float_literal
 from nn2code.backends.manifest import Manifest, PortInfo
 from nn2code.backends.names import CPP_KEYWORDS, Identifiers
-
-_ELEMENTS = {"bool": "bool", "float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t"}
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class HeaderPort:
 
     @property
     def element(self) -> str:
-        return _ELEMENTS.get(self.info.dtype, f"{self.info.dtype}_t")
+        return "uint16_t" if self.info.dtype.endswith("float16") else c_type(np.dtype(self.info.dtype))
 
     @property
     def tag(self) -> str:

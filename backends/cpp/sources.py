@@ -9,7 +9,7 @@ LIBRARY = Path(__file__).parent
 FOLDER = "nn2code"
 """Where they lie in a generated folder."""
 
-_INCLUDE = re.compile(rb'^\s*#\s*(?:include|define NN2CODE_KERNELS)\s+"([^"]+)"', re.MULTILINE)
+_INCLUDE = re.compile(rb'^\s*#\s*(?:include|define NN2CODE_(?:KERNELS|ON_\w+))\s+"([^"]+)"', re.MULTILINE)
 
 
 def included(paths: Iterable[Path], *, with_sources: bool = False) -> dict[Path, bytes]:

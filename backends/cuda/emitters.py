@@ -74,7 +74,7 @@ def layer(out: Writer, plan: Layer, step: Step) -> None:
         return out.tensor(plan.node.inputs[index]), plan.node.inputs[index].dtype
 
     op, (x, weights), (y,) = plan.node.op, plan.node.inputs, step.outputs
-    epilogue = host_layers.epilogue_text(out, plan.epilogue).replace("nn::Epilogue", "gpu::Epilogue")
+    epilogue = host_layers.epilogue_text(out, plan.epilogue, "gpu")
     if not isinstance(op, ops.Conv):
         return _call(out, "matmul", *operand(0), *operand(1), epilogue, y)
     window = window_text(out, op, weights.shape[1:-1])

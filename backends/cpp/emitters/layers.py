@@ -24,7 +24,7 @@ _TILE_ROWS, _TILE_COLUMNS = 6, 64
 _MOST_CHANNELS_IN_RUNS = 32
 
 
-def epilogue_text(out: Writer, e: Epilogue) -> str:
+def epilogue_text(out: Writer, e: Epilogue, namespace: str = "nn") -> str:
     def vector(values: np.ndarray) -> str:
         return out.array(packing.pack_vector(values))
 
@@ -44,7 +44,7 @@ def epilogue_text(out: Writer, e: Epilogue) -> str:
         calls.append(f"scale_shift({vector(e.scale)}, {vector(shift)})")
     if e.late_residual:
         calls.append(f"late_residual({out.tensor(e.late_residual)})")
-    return ".".join(["nn::Epilogue()", *calls])
+    return ".".join([f"{namespace}::Epilogue()", *calls])
 
 
 def packed_text(out: Writer, weights: Value, form: object, pack: Callable[[np.ndarray], Iterable[np.ndarray]]) -> str:

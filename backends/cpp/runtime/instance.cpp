@@ -46,13 +46,6 @@ void require_type(const char* role, const char* name, DType dtype, const int64_t
        TypeText(given.dtype, given.shape, given.rank).text);
 }
 
-Strided as_given(const Tensor& dense, const nn2code_tensor& given) {
-  Strided view(dense);
-  view.data = static_cast<char*>(given.data);
-  for (int axis = 0; given.strides && axis < dense.rank; ++axis) view.strides[axis] = given.strides[axis];
-  return view;
-}
-
 bool is_dense(const Tensor& dense, const nn2code_tensor& given, int first_axis = 0) {
   const Strided view(dense);
   for (int axis = first_axis; given.strides && axis < dense.rank; ++axis) {
@@ -62,6 +55,13 @@ bool is_dense(const Tensor& dense, const nn2code_tensor& given, int first_axis =
 }
 
 }  // namespace
+
+Strided as_given(const Tensor& dense, const nn2code_tensor& given) {
+  Strided view(dense);
+  view.data = static_cast<char*>(given.data);
+  for (int axis = 0; given.strides && axis < dense.rank; ++axis) view.strides[axis] = given.strides[axis];
+  return view;
+}
 
 Instance::Instance(const Description& model, const Memory& memory, const Block& home)
     : model_(model), home_(home), next_table_(home.data + kInstanceBytes) {

@@ -48,6 +48,9 @@ struct Description {
   void (*initial_states)(Context& cx, Tensor* states);
 };
 
+// A caller's tensor, which has the type and sizes of `dense`.
+Strided as_given(const Tensor& dense, const nn2code_tensor& given);
+
 class Instance : public Context {
  public:
   // These give 0 for success, and else leave a message in `last_failure`.

@@ -6,58 +6,11 @@
 
 // clang-format off
 #define NN2CODE_QUADS 0
-
-#ifdef NN2CODE_HAS_AVX512
-NN2CODE_BEGIN_TARGET("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma,f16c")
-namespace NN2CODE_NAMESPACE {
-namespace {
-namespace avx512 {
-#include "avx512.inl"
-#include "avx512_integers.inl"
-#include NN2CODE_KERNELS
-}  // namespace avx512
-}  // namespace
-}  // namespace NN2CODE_NAMESPACE
-NN2CODE_END_TARGET
-#endif
-
-#ifdef NN2CODE_HAS_AVX2
-NN2CODE_BEGIN_TARGET("avx2,fma,f16c")
-namespace NN2CODE_NAMESPACE {
-namespace {
-namespace avx2 {
-#include "avx2.inl"
-#include "avx2_integers.inl"
-#include NN2CODE_KERNELS
-}  // namespace avx2
-}  // namespace
-}  // namespace NN2CODE_NAMESPACE
-NN2CODE_END_TARGET
-#endif
-
-#ifdef NN2CODE_HAS_NEON
-namespace NN2CODE_NAMESPACE {
-namespace {
-namespace neon {
-#include "neon.inl"
-#include "neon_integers.inl"
-#include NN2CODE_KERNELS
-}  // namespace neon
-}  // namespace
-}  // namespace NN2CODE_NAMESPACE
-#endif
-
-#ifdef NN2CODE_HAS_PORTABLE
-namespace NN2CODE_NAMESPACE {
-namespace {
-namespace portable {
-#include "portable.inl"
-#include "portable_integers.inl"
-#include NN2CODE_KERNELS
-}  // namespace portable
-}  // namespace
-}  // namespace NN2CODE_NAMESPACE
-#endif
+#define NN2CODE_ON_AVX512 "avx512_integers.inl"
+#define NN2CODE_ON_AVX2 "avx2_integers.inl"
+#define NN2CODE_ON_NEON "neon_integers.inl"
+#define NN2CODE_ON_PORTABLE "portable_integers.inl"
+#include "each_isa.h"
 
 #if defined(NN2CODE_WANTS_QUADS) && defined(NN2CODE_HAS_QUADS)
 #undef NN2CODE_QUADS

@@ -4,13 +4,21 @@
 
 #include "isa.h"
 
+// What is built on each set's `Vec`: by default, the functions of floats.
+#ifndef NN2CODE_ON_AVX512
+#define NN2CODE_ON_AVX512 "math.inl"
+#define NN2CODE_ON_AVX2 "math.inl"
+#define NN2CODE_ON_NEON "math.inl"
+#define NN2CODE_ON_PORTABLE "math.inl"
+#endif
+
 #ifdef NN2CODE_HAS_AVX512
 NN2CODE_BEGIN_TARGET("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma,f16c")
 namespace NN2CODE_NAMESPACE {
 namespace {
 namespace avx512 {
 #include "avx512.inl"
-#include "math.inl"
+#include NN2CODE_ON_AVX512
 #include NN2CODE_KERNELS
 }  // namespace avx512
 }  // namespace
@@ -24,7 +32,7 @@ namespace NN2CODE_NAMESPACE {
 namespace {
 namespace avx2 {
 #include "avx2.inl"
-#include "math.inl"
+#include NN2CODE_ON_AVX2
 #include NN2CODE_KERNELS
 }  // namespace avx2
 }  // namespace
@@ -36,10 +44,8 @@ NN2CODE_END_TARGET
 namespace NN2CODE_NAMESPACE {
 namespace {
 namespace neon {
-// clang-format off
 #include "neon.inl"
-#include "math.inl"
-// clang-format on
+#include NN2CODE_ON_NEON
 #include NN2CODE_KERNELS
 }  // namespace neon
 }  // namespace
@@ -50,10 +56,8 @@ namespace neon {
 namespace NN2CODE_NAMESPACE {
 namespace {
 namespace portable {
-// clang-format off
 #include "portable.inl"
-#include "math.inl"
-// clang-format on
+#include NN2CODE_ON_PORTABLE
 #include NN2CODE_KERNELS
 }  // namespace portable
 }  // namespace

@@ -19,13 +19,6 @@ void pass_on(int status) {
   if (status) fail("%s", std::string(last_failure()).c_str());
 }
 
-Strided as_given(const Tensor& dense, const nn2code_tensor& given) {
-  Strided view(dense);
-  view.data = static_cast<char*>(given.data);
-  if (given.strides) std::copy_n(given.strides, dense.rank, view.strides);
-  return view;
-}
-
 }  // namespace
 
 Session::Session(const Description& model, const Settings& settings)

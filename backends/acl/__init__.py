@@ -1,0 +1,1 @@
+"""The `acl-neon` and `acl-cl` targets. `target` writes their folders, and `build` loads them."""
