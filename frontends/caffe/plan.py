@@ -9,7 +9,7 @@ from nn2code.frontends.caffe.network import Layer
 from nn2code.frontends.caffe.upgrade import V0_PADDING
 from nn2code.frontends.caffe_shared.schema import Message
 from nn2code.frontends.options import ReadOptions
-from nn2code.mir import InvalidModel, Problems, require
+from nn2code.mir import InvalidModel, Problems, Unsupported, require
 
 # Layers that only training needs, with the number of their bottoms that are predictions. The others are labels.
 TRAINING = {"Accuracy": 1, "ContrastiveLoss": 2, "MultiBoxLoss": 3, "DetectionEvaluate": 1, "HDF5Output": 1}
@@ -55,6 +55,11 @@ def make_plan(layers: Sequence[Layer], options: ReadOptions, problems: Problems)
         if not needed.isdisjoint(step.tops):
             needed.update(step.bottoms)
             run.append(step)
+    for step in steps:
+        spec = step.layer.spec
+        if _predictions(spec) is not None and not needed.isdisjoint(step.tops):
+            error = Unsupported("only training computes it", hint="name a blob before it with --output")
+            problems.add(spec.type, spec.name, error)
     if not options.outputs:
         # An input that the model declares stays one, even if all that it feeds is silenced.
         declared = {top for step in sources if step.layer.spec.type == "Input" for top in step.tops}

@@ -8,6 +8,7 @@ import random
 import sys
 import traceback
 import warnings
+import zlib
 from pathlib import Path
 
 import atheris
@@ -20,15 +21,17 @@ with atheris.instrument_imports(include=["nn2code"]):
 
     __import__(f"nn2code.frontends.{format}.outline")
 
-SAMPLES = mutation.samples(format, use_corpus=True)
+SAMPLES = mutation.samples(format, everything=True)
 PLACES = [(files, dims, i) for files, dims in SAMPLES for i in range(len(files))]
+TARGETS = [None] * 12 + ["cpp", "numpy", "acl-neon", "cuda"]  # writing a folder is slow
 
 
 def read(data):
     """The first two bytes choose a file of a sound model, and the rest takes its place."""
     files, dims, place = PLACES[int.from_bytes(data[:2], "little") % len(PLACES)]
+    target = TARGETS[zlib.crc32(data) % len(TARGETS)]
     try:
-        mutation.read([data[2:] if i == place else file for i, file in enumerate(files)], dims, folder)
+        mutation.read([data[2:] if i == place else file for i, file in enumerate(files)], dims, folder, target)
     except Exception as error:
         frame = [f for f in traceback.extract_tb(error.__traceback__) if "site-packages" not in f.filename][-1]
         finding = folder / "findings" / f"{type(error).__name__}-{Path(frame.filename).stem}-{frame.name}"
@@ -39,7 +42,8 @@ def read(data):
 
 def mutate(data, most, seed):
     rng = random.Random(seed)
-    return data[:2] + (mutation.mutate(data[2:], rng) if rng.random() < 0.7 else atheris.Mutate(data[2:], most - 2))
+    changed = mutation.mutate(format, data[2:], rng) if rng.random() < 0.8 else atheris.Mutate(data[2:], most - 2)
+    return data[:2] + changed
 
 
 warnings.simplefilter("ignore")

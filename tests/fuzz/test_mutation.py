@@ -13,6 +13,6 @@ def test_damaged_files_are_read_or_refused(format, count, tmp_path):
     for trial in range(count):
         ((files, dims),) = rng.choices(samples, [1 / (500 + sum(map(len, files))) for files, _ in samples])
         damaged = rng.randrange(len(files))
-        files = [mutation.mutate(file, rng) if i == damaged else file for i, file in enumerate(files)]
+        files = [mutation.mutate(format, file, rng) if i == damaged else file for i, file in enumerate(files)]
         accepted += mutation.read(files, dims, tmp_path, "cpp" if trial % 4 == 0 else None)
     assert 0 < accepted < count

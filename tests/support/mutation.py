@@ -6,8 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import corpus
+import edits
 import numpy as np
 import onnx_models
+import onnx_node_tests
 import random_graphs
 import tflite_models
 
@@ -21,12 +23,16 @@ _LARGEST_FILE = 30_000
 _NUMBERS = (0, 1, 2, 3, 127, 128, 255, 65536, 2**31 - 1, -1, -2, -(2**31))
 
 
-def samples(format, use_corpus=False):
-    """Models, each as a list of its files' bytes and the input shapes that it needs."""
+def samples(format, everything=False):
+    """Models, each as a list of its files' bytes and the input shapes that it needs.
+
+    `everything` adds the corpus and ONNX's node tests."""
     recorded = (Path(__file__).parents[1] / "frontends" / format / "recorded").glob("*")
-    cases = [corpus.Case(folder) for folder in sorted(recorded)] + (corpus.cases(format) if use_corpus else [])
+    cases = [corpus.Case(folder) for folder in sorted(recorded)] + (corpus.cases(format) if everything else [])
     found = [([path.read_bytes() for path in case.files], case.input_dims) for case in cases if not case.is_fetched]
     found += [([content], {}) for content in {"onnx": _onnx_samples, "tflite": _tflite_samples}.get(format, list)()]
+    if everything and format == "onnx":
+        found += [([test.with_integers_as_weights().SerializeToString()], {}) for test in onnx_node_tests.load()]
     return [(files, dims) for files, dims in found if max(map(len, files)) < _LARGEST_FILE]
 
 
@@ -58,7 +64,11 @@ def _tflite_samples():
     return [net.content()]
 
 
-def mutate(content, rng):
+def mutate(format, content, rng):
+    return (rng.random() < 0.7 and edits.edit(format, content, rng)) or _damage(content, rng)
+
+
+def _damage(content, rng):
     data = bytearray(content)
     for _ in range(rng.choice((1, 1, 1, 2, 4))):
         at, number = rng.randrange(len(data) + 1), rng.choice(_NUMBERS)

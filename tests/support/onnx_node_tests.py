@@ -61,6 +61,15 @@ class NodeTest:
     def fed_inputs(self):
         return {name: array for name, array in self.inputs.items() if name not in self.fixed_inputs}
 
+    def with_integers_as_weights(self):
+        """Its model as exporters write one, with constant shapes, axes and indices."""
+        model = onnx.ModelProto.FromString(self.model.SerializeToString())
+        for declared in list(model.graph.input)[1:]:
+            if isinstance(x := self.inputs[declared.name], np.ndarray) and x.dtype in (np.int32, np.int64):
+                model.graph.input.remove(declared)
+                model.graph.initializer.append(numpy_helper.from_array(x, declared.name))
+        return model
+
     def read(self, *, constants=()):
         """Its module, with the test's sizes, and with `constants` fixed too."""
         options = ReadOptions(

@@ -152,3 +152,10 @@ def test_names_that_are_not_utf8(tmp_path):
     CLASSIFIER.check(Interpreter(read(tmp_path, text, weights))(CLASSIFIER.inputs))
     with pytest.raises(InvalidModel, match="not UTF-8"):
         read(tmp_path, weights)
+
+
+@pytest.mark.parametrize(("after", "outputs"), [("", ["loss"]), (layer("ReLU", bottoms=["loss"]), [])])
+def test_a_loss_that_an_output_needs_is_refused(tmp_path, after, outputs):
+    text = 'input: "x" input: "label"\n' + layer("EuclideanLoss", bottoms=["x", "label"], top="loss") + after
+    with pytest.raises(Error, match="EuclideanLoss 'loss': only training computes it"):
+        read(tmp_path, text, input_dims={"x": (2, 3)}, outputs=outputs)
