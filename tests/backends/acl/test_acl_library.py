@@ -15,6 +15,7 @@ import pytest
 from onnx_models import theirs
 
 import nn2code
+from nn2code import backends, mir
 from nn2code.backends.acl import build
 
 pytestmark = pytest.mark.slow
@@ -177,6 +178,25 @@ def test_release_20_08(tmp_path, monkeypatch):
         pytest.skip("set NN2CODE_OLD_ACL to a folder that `nn2code setup-acl --release 20.08` has filled")
     monkeypatch.setenv("ACL_ROOT", root)
     check(small_cnn(), tmp_path, "acl-neon")
+
+
+def test_python_on_arm_loads_the_library_itself(tmp_path):
+    """The emulator starts x86 programs as they are, so the cross compiler stands in for that machine's own."""
+    if not (python := os.environ.get("NN2CODE_ARM_PYTHON")):
+        pytest.skip("set NN2CODE_ARM_PYTHON to a Python for aarch64 that has numpy, platformdirs and filelock")
+    arm.require_acl()
+    (package := tmp_path / "nn2code").mkdir()
+    for path in (Path(nn2code.__file__), *(Path(part.__file__).parent for part in (backends, mir))):
+        (package / path.name).symlink_to(path)
+    net = small_cnn()
+    np.savez(tmp_path / "in.npz", **net.inputs)
+    script = f"""import nn2code, numpy
+model = nn2code.load({str(nets.convert(net.model, tmp_path, "acl-neon"))!r})
+assert type(model).__name__ == "LibraryModel"
+numpy.savez("out.npz", **model(numpy.load("in.npz")))"""
+    settings = os.environ | {"CXX": "aarch64-linux-gnu-g++", "ACL_ROOT": str(build.sysroot())}
+    subprocess.run([build.sysroot() / "run", python, "-c", script], cwd=tmp_path, env=settings, check=True)
+    corpus.assert_matches(dict(np.load(tmp_path / "out.npz")), theirs(net.model, net.inputs), RTOL, ATOL)
 
 
 @each_target
