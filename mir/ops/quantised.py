@@ -19,6 +19,10 @@ STORED = (INT8, UINT8, INT16)
 ROUNDINGS = ("twice", "twice_single", "once", "short", "even")
 
 
+def _require_multiplier(real: float) -> None:
+    require(real < 2**30, "the output's scale is too small for the input's")
+
+
 def _require_type(x: TensorType, dtypes: Sequence[np.dtype]) -> None:
     require(x.dtype in dtypes, f"needs {' or '.join(dtype.name for dtype in dtypes)}, not {x.dtype.name}")
 
@@ -175,10 +179,20 @@ class QuantisedAdd(QuantisedBinary):
     subtract: bool = False
     kernel = kernels.quantised_add
 
+    def infer(self, sizes: Inference, a: TensorType, b: TensorType) -> TensorType:
+        if self.rounding == "twice":
+            _require_multiplier(kernels.add_multipliers(self.scales, a.dtype.itemsize)[1][2])
+        return super().infer(sizes, a, b)
+
 
 @dataclass(frozen=True)
 class QuantisedMultiply(QuantisedBinary):
     kernel = kernels.quantised_multiply
+
+    def infer(self, sizes: Inference, a: TensorType, b: TensorType) -> TensorType:
+        if self.rounding == "twice":
+            _require_multiplier(self.scales[0] * self.scales[1] / self.scales[2])
+        return super().infer(sizes, a, b)
 
 
 @dataclass(frozen=True)
@@ -191,6 +205,7 @@ class QuantisedMean(OverAxes):
 
     def infer(self, sizes: Inference, x: TensorType) -> TensorType:
         _require_type(x, STORED)
+        _require_multiplier(self.scales[0] / self.scales[1])
         require_axes(self.axes, x.rank)
         return x.with_shape(tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape)))
 
@@ -237,6 +252,7 @@ class QuantisedSoftmax16(Op):
 
     def infer(self, sizes: Inference, x: TensorType, knots: TensorType) -> TensorType:
         _require_type(x, [INT16])
+        _require_multiplier(self.multiplier)
         require(x.rank > 0 and knots == TensorType(INT16, (2, 513)), f"cannot take the softmax of {x}")
         return x
 

@@ -10,6 +10,7 @@ import pytest
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))
 
+import arm
 import corpus
 import onnx_models
 import random_graphs
@@ -24,7 +25,10 @@ GRAPHS_IN_A_BUILD = 25
 def faults(seeds, target, folder):
     """What is wrong with each graph that disagrees. They share one build, as its signatures."""
     graphs = {seed: random_graphs.generate(seed) for seed in seeds}
-    signatures = [replace(onnx_models.read(graphs[seed][0]).signatures[0], name=f"seed{seed}") for seed in seeds]
+    is_acl, signatures = target in arm.TARGETS, []
+    for seed, (graph, inputs) in graphs.items():
+        pins = {name: x.shape for name, x in inputs.items() if is_acl}
+        signatures.append(replace(onnx_models.read(graph, input_dims=pins).signatures[0], name=f"seed{seed}"))
     backends.generate(Module(signatures), folder, backends.TargetOptions(target, "graphs"))
     models, found = [nn2code.load(folder, threads) for threads in (1, 2)], []
     for seed, (graph, inputs) in graphs.items():

@@ -106,6 +106,17 @@ def slice_(op: Layer, x: Value, begin: Value, size: Value) -> Value:
     return x
 
 
+def _from_front(index: Dim, size: Dim) -> Dim:
+    return index + minimum(maximum(-index, 0), 1) * size
+
+
+def _first_index(start: Dim | None, size: Dim, step: int) -> Dim:
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+    if start is None:
+        return low if step > 0 else high
+    return minimum(maximum(_from_front(start, size), low), high)
+
+
 @converts("STRIDED_SLICE", only_moves=True)
 def strided_slice(
     op: Layer,
@@ -131,12 +142,14 @@ def strided_slice(
         if new_axis_mask >> i & 1:
             x = b.unsqueeze(x, [axis])
         elif shrink_axis_mask >> i & 1:
-            index = 0 if begin_mask >> i & 1 else start + minimum(maximum(-start, 0), 1) * x.shape[x.axis(axis)]
+            index = 0 if begin_mask >> i & 1 else _from_front(start, x.shape[x.axis(axis)])
             x = b.squeeze(b.narrow(x, axis, index, 1), [axis])
             continue
         else:
             first, last = None if begin_mask >> i & 1 else start, None if end_mask >> i & 1 else stop
-            x = b.slice(x, axis, first, start + last if offset and last is not None else last, step)
+            if offset and last is not None:
+                last += _first_index(first, x.shape[x.axis(axis)], step)
+            x = b.slice(x, axis, first, last, step)
         axis += 1
     return x
 

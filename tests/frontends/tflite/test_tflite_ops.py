@@ -9,6 +9,7 @@ from tflite_scenarios import SCENARIOS
 
 from nn2code import frontends
 from nn2code.frontends.options import ReadOptions
+from nn2code.mir import InvalidModel
 from nn2code.mir.interpreter import Interpreter
 
 F32 = np.float32
@@ -223,3 +224,21 @@ def test_micro_rounds_a_dense_layer_twice(tmp_path):
     net.op("FULLY_CONNECTED", inputs, net.output(np.int8, 1.0), options("FullyConnected"))
     modules = [frontends.read([net.save(tmp_path)], ReadOptions(tflite_micro=micro)) for micro in (False, True)]
     assert [Interpreter(module)(net.feeds)["t2"].item() for module in modules] == [1, 2]
+
+
+@pytest.mark.parametrize("begin_mask", [0, 1])
+@pytest.mark.parametrize(("start", "count", "step"), [(-2, 2, 1), (-9, 3, 1), (1, 4, 2), (-1, -3, -1), (9, -2, -1)])
+def test_a_slices_offset_counts_from_where_it_really_starts(agree, rng, start, count, step, begin_mask):
+    net, table = Net(), options("StridedSlice", offset=True, beginMask=begin_mask)
+    net.op("STRIDED_SLICE", [net.input(floats(rng, 6)), [start], [count], [step]], net.output(F32), table)
+    agree(net)
+
+
+@pytest.mark.parametrize("name", ["ADD", "MUL", "MEAN"])
+def test_a_scale_that_overflows_the_fixed_point_is_refused(rng, name, tmp_path):
+    net = Net()
+    x = net.input(integers(rng, np.int8, 2, 3), 0.1)
+    table = options("Reducer" if name == "MEAN" else name.title())
+    net.op(name, [x, [1] if name == "MEAN" else x], net.output(np.int8, 1e-30), table)
+    with pytest.raises(InvalidModel, match="scale is too small"):
+        frontends.read([net.save(tmp_path)])
