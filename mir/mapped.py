@@ -1,6 +1,7 @@
 """Files of weights that are mapped into memory, so that a model never has to be held twice."""
 
 import mmap
+import sys
 from pathlib import Path
 from weakref import WeakSet
 
@@ -22,6 +23,6 @@ def map_file(path: Path) -> np.ndarray:
 
 def release_pages(copied_bytes: int) -> None:
     """After a large copy, gives back the mapped pages that were read for it. They return when read again."""
-    if copied_bytes >= _LARGE_BYTES and hasattr(mmap, "MADV_DONTNEED"):
+    if sys.platform != "win32" and copied_bytes >= _LARGE_BYTES:
         for mapping in list(_maps):
             mapping.madvise(mmap.MADV_DONTNEED)

@@ -76,7 +76,7 @@ class _Output:
         if self._is_open or tensor.data != self._address:
             shape, self._address = tensor.shape[: tensor.rank], tensor.data
             memory = (ctypes.c_char * (math.prod(shape) * self._dtype.itemsize)).from_address(tensor.data or 0)
-            self._view = np.ndarray(shape, self._dtype, memory)
+            self._view = np.ndarray(shape, self._dtype, memoryview(memory))
         tensor.data = None  # asks for a view again
         return self._view.copy()
 

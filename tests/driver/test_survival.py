@@ -127,6 +127,18 @@ def test_odd_names_stay_text_and_distinct(run, save, target):
     assert "\x1b" not in shown and "[bold]" in shown
     given = {name: floats(2, seed=i) for i, name in enumerate(NAMES)}
     corpus.assert_matches(nn2code.load("out")(given), {name + " ": np.sin(x) for name, x in given.items()}, 1e-5, 1e-6)
+    if target == "cpp":
+        assert not [name for name in NAMES if len(name) > 6 and name in Path("out/CMakeLists.txt").read_text()]
+        strict = ["-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
+        subprocess.run(["c++", "-std=c++17", *strict, *Path("out").glob("*.cpp")], check=True)
+        subprocess.run(["cc", "-std=c99", *strict, *Path("out").glob("*.h")], check=True)
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "acl-neon", "cuda"])
+def test_no_file_depends_on_the_systems_encoding(cnn, target, tmp_path):
+    strict = ["-X", "warn_default_encoding", "-W", "error::EncodingWarning"]
+    command = [sys.executable, *strict, "-m", "nn2code", "convert", cnn, "-o", tmp_path / "out", "--target", target]
+    subprocess.run(command, check=True)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -72,6 +72,11 @@ Cpu query() {
 
 Cpu detect_cpu() {
   Cpu cpu = query();
+#if defined(NN2CODE_ONLY_AVX512) && defined(__AVX512F__)
+  if (cpu.isa < Isa::avx512) fail("this build needs AVX-512, which this processor lacks");
+#elif defined(NN2CODE_ONLY_AVX2) && defined(__AVX2__)
+  if (cpu.isa < Isa::avx2) fail("this build needs AVX2, which this processor lacks");
+#endif
 #ifndef NN2CODE_NO_FILES
   const char* cap = std::getenv("NN2CODE_ISA");
   if (cap && *cap) {

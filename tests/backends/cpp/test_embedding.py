@@ -1,6 +1,7 @@
 """Generated C++ in other people's builds: other compilers, Windows, bare metal, CMake."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -105,6 +106,18 @@ def test_clang_with_embedded_weights(tmp_path):
     for isa in ("avx512", "avx2", "portable"):
         net.check(THREADS="2", NN2CODE_ISA=isa)
     net.check(THREADS="3", ARENA="0")
+    if shutil.which("qemu-x86_64") and platform.machine() == "x86_64":
+        for older in ("core2duo", "SandyBridge"):
+            net.check("qemu-x86_64", "-cpu", older, "./probe")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="builds for x86")
+def test_a_build_for_one_instruction_set_says_so_where_that_is_missing(tmp_path):
+    need("g++", "qemu-x86_64")
+    net = small(tmp_path)
+    net.build("g++", "-pthread", "-DNN2CODE_ONLY_AVX2", "-mavx2", "-mfma", "-mf16c")
+    net.check("qemu-x86_64", "-cpu", "Haswell", "./probe")
+    assert "needs AVX2" in call("qemu-x86_64", "-cpu", "IvyBridge", "./probe", *net.sizes, cwd=net.folder, status=1)
 
 
 def test_threads_do_not_race(tmp_path):
