@@ -172,7 +172,10 @@ class Importer:
                     continue
             except Error as error:
                 # After a fault, later ops see stand-ins: only what they do not support is worth reporting.
-                if isinstance(error, Unsupported) or not spoilt.intersection(op.inputs):
+                stand_ins = [values.get(index) for index in op.inputs if index is not None and index in spoilt]
+                is_known = op.name in PLAIN or op.name in QUANTISED
+                is_misled = is_known and any(isinstance(x, Resource) for x in stand_ins)
+                if not stand_ins or (isinstance(error, Unsupported) and not is_misled):
                     self.problems.add(op.name, name, error)
                 for index in op.outputs:
                     values[index] = self._stand_in(graph.tensors[index])

@@ -48,6 +48,14 @@ def test_a_result_that_holds_no_numbers_is_refused(number, tmp_path):
         read(net, tmp_path)
 
 
+def test_an_op_is_not_blamed_for_the_fault_before_it(net, tmp_path):
+    words = net.op("Spell", [6], net.tensor("string"))
+    net.op("Count", [net.op("ABS", [words], net.tensor(np.float32))], net.output(np.float32))
+    with pytest.raises(Unsupported, match="(?s)Spell.*Count") as caught:
+        read(net, tmp_path)
+    assert "ABS" not in str(caught.value)
+
+
 def test_cutting_the_graph_avoids_an_unknown_op(net, tmp_path):
     net.op("Mystery", [6], net.output(np.float32))
     assert list(Interpreter(read(net, tmp_path, outputs=["t3"]))(net.feeds)) == ["t3"]
