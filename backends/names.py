@@ -26,8 +26,8 @@ _TAKEN_MODEL_NAMES = CPP_KEYWORDS.union(
     """nn2code nn gpu numpy main example manifest all clean help install package test alloca assert complex ctype
     endian error features fenv inttypes limits locale malloc math memory pthread sched setjmp stdarg stdbool
     stddef stdint stdio stdlib string strings unistd wchar wctype windows abs ceil clock cos div erf exit exp
-    floor free gamma index j0 j1 jn link log log2 log10 max min nan open pause pow rand read remove rename
-    round select sin sleep sqrt sync system tan tanh trunc write y0 y1 yn""".split(),
+    floor free gamma index j0 j1 jn link log log2 log10 max min nan open pause pow print rand read remove
+    rename round select sin sleep sqrt sync system tan tanh trunc write y0 y1 yn""".split(),
 )
 _LONGEST = 48
 

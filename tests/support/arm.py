@@ -16,7 +16,7 @@ from nn2code.options import Options
 TARGETS = ("acl-neon", "acl-cl")
 LOOSENESS = 10
 """Of every tolerance, since ACL chooses Winograd's method by itself."""
-QUANTISED = ("*int8*", "*int16*", "quant_*", "*quantised", "*hybrid", "report_dense_per_channel", "report_*_zero_point")
+QUANTISED = ("*int8*", "*int16*", "quant_q*", "*quantised", "report_dense_per_channel", "report_*_zero_point")
 _CASES_IN_A_BUILD = 16
 
 
