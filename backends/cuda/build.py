@@ -40,6 +40,11 @@ def library_roots(nvcc: str) -> list[Path]:
     return [*roots, Path(nvcc).resolve().parents[1], Path("/usr/local/cuda"), Path("/usr")]
 
 
+def find_libraries(roots: list[Path]) -> list[tuple[Path, Path]]:
+    """The folder of headers and the file of each."""
+    return [_find(roots, "cudnn.h", "cudnn"), _find(roots, "cublasLt.h", "cublasLt")]
+
+
 def _find(roots: list[Path], header: str, library: str) -> tuple[Path, Path]:
     for root in roots:
         headers = [*root.glob(f"include/{header}"), *root.glob(f"include/*-linux-gnu/{header}")]
@@ -53,8 +58,7 @@ def build_library(folder: Path, manifest: Manifest, architecture: str) -> Path:
     nvcc = shutil.which(os.environ.get("CUDACXX", "nvcc")) or shutil.which("/usr/local/cuda/bin/nvcc")
     if not nvcc:
         raise Error("cannot find nvcc to build the model", hint="install the CUDA toolkit, or set CUDACXX")
-    roots = library_roots(nvcc)
-    found = [_find(roots, "cudnn.h", "cudnn"), _find(roots, "cublasLt.h", "cublasLt")]
+    found = find_libraries(library_roots(nvcc))
     # Searched last, since those folders may hold the headers of another release of the toolkit.
     includes = [f"-Xcompiler=-idirafter{headers}" for headers, _ in found]
     flags = [f"-arch=sm_{architecture}", "-forward-unknown-to-host-compiler", *includes]

@@ -53,10 +53,15 @@ def test_run_without_a_gpu_says_so_before_it_builds(tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 def test_generated_code_compiles_and_links(tmp_path):
+    roots = build.library_roots(shutil.which("nvcc"))
+    try:
+        build.find_libraries(roots)
+    except Error as error:
+        pytest.skip(str(error))
     net = detector()
     net.output(*(kind(net) for kind in problems.KINDS))
     folder = nets.convert(net.model, tmp_path, "cuda", fp16=True)
-    places = ";".join(map(str, build.library_roots(shutil.which("nvcc"))))
+    places = ";".join(map(str, roots))
     settings = [
         f"-DCUDNN_ROOT={places}",
         "-DCMAKE_CUDA_ARCHITECTURES=90-real",
