@@ -43,7 +43,7 @@ def read(data):
 def mutate(data, most, seed):
     rng = random.Random(seed)
     changed = mutation.mutate(format, data[2:], rng) if rng.random() < 0.8 else atheris.Mutate(data[2:], most - 2)
-    return data[:2] + changed
+    return (data[:2] + changed)[:most]
 
 
 warnings.simplefilter("ignore")
