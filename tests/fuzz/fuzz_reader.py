@@ -26,9 +26,13 @@ PLACES = [(files, dims, i) for files, dims in SAMPLES for i in range(len(files))
 TARGETS = [None] * 12 + ["cpp", "numpy", "acl-neon", "cuda"]  # writing a folder is slow
 
 
-def read(data):
+def place_of(data):
     """The first two bytes choose a file of a sound model, and the rest takes its place."""
-    files, dims, place = PLACES[int.from_bytes(data[:2], "little") % len(PLACES)]
+    return PLACES[int.from_bytes(data[:2], "little") % len(PLACES)]
+
+
+def read(data):
+    files, dims, place = place_of(data)
     target = TARGETS[zlib.crc32(data) % len(TARGETS)]
     try:
         mutation.read([data[2:] if i == place else file for i, file in enumerate(files)], dims, folder, target)
@@ -42,7 +46,11 @@ def read(data):
 
 def mutate(data, most, seed):
     rng = random.Random(seed)
-    changed = mutation.mutate(format, data[2:], rng) if rng.random() < 0.8 else atheris.Mutate(data[2:], most - 2)
+    if rng.random() < 0.5:  # from the sound file, since the editor's own parser does not survive a damaged one
+        files, _, place = place_of(data)
+        changed = mutation.mutate(format, files[place], rng)
+    else:
+        changed = mutation.damage(data[2:], rng) if rng.random() < 0.6 else atheris.Mutate(data[2:], most - 2)
     return (data[:2] + changed)[:most]
 
 

@@ -65,10 +65,10 @@ def _tflite_samples():
 
 
 def mutate(format, content, rng):
-    return (rng.random() < 0.7 and edits.edit(format, content, rng)) or _damage(content, rng)
+    return (rng.random() < 0.7 and edits.edit(format, content, rng)) or damage(content, rng)
 
 
-def _damage(content, rng):
+def damage(content, rng):
     data = bytearray(content)
     for _ in range(rng.choice((1, 1, 1, 2, 4))):
         at, number = rng.randrange(len(data) + 1), rng.choice(_NUMBERS)
