@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from nn2code.backends.acl import functions, lowering  # noqa: F401
@@ -16,12 +15,13 @@ from nn2code.backends.cpp import target as cpp
 from nn2code.backends.cpp.registry import emits
 from nn2code.backends.cpp.writer import Program, Writer
 from nn2code.backends.manifest import Manifest
+from nn2code.backends.optimising import shared_stages
 from nn2code.backends.options import TargetOptions
 from nn2code.backends.schedule.images import Preprocessing
 from nn2code.backends.schedule.steps import Step
 from nn2code.backends.schedule.storage import Storage
 from nn2code.backends.weights import WeightsFile
-from nn2code.mir import Module, Node, Problems, Signature, Unsupported, ops, passes
+from nn2code.mir import Module, Node, Problems, Signature, Unsupported, ops
 from nn2code.mir.dims import symbols_of
 from nn2code.mir.passes import precision, reshapes
 from nn2code.mir.passes.rewriting import Rules
@@ -36,11 +36,7 @@ _ROUNDING_NOTE = (
 
 
 def stages(module: Module, options: TargetOptions) -> Iterator[tuple[str, Module]]:
-    for name, module in passes.stages(module, skip=["resizes"]):  # noqa: B020
-        yield name, module
-    if options.weights_dtype is not None:
-        module = precision.narrow_weights(module, options.weights_dtype)
-        yield "narrowing", module
+    module = yield from shared_stages(module, options, skip=["resizes"])
     for_host = cpp_lowering.rule.without(
         cpp_lowering.repeat_channels_for_depthwise, cpp_lowering.tiling_conv_transpose_as_pointwise
     )
@@ -72,7 +68,7 @@ def write(module: Module, folder: Path, options: TargetOptions) -> Manifest:
     calls = [call for layers in classes for call in layers.calls]
     module.notes += _fallback_notes(host_steps, placement.reasons)
     module.notes += [_ROUNDING_NOTE] if any(call.quantisations for call in calls) else []
-    manifest = replace(Manifest.of(module, options.target, options.name), steps=list(program.steps.values()))
+    manifest = cpp.manifest_of(module, options, program)
     cpp.write_sources(
         folder,
         manifest,

@@ -11,6 +11,7 @@ from nn2code.backends.cpp.interface import header_signatures
 from nn2code.backends.cpp.registry import emits
 from nn2code.backends.cpp.writer import Program, Writer, dtype_tag
 from nn2code.backends.manifest import Manifest
+from nn2code.backends.optimising import shared_stages
 from nn2code.backends.options import TargetOptions
 from nn2code.backends.schedule.arena import ALIGNMENT, aligned
 from nn2code.backends.schedule.attention import plan_attention
@@ -22,7 +23,7 @@ from nn2code.backends.schedule.steps import Plan, schedule
 from nn2code.backends.schedule.storage import Storage
 from nn2code.backends.templating import render
 from nn2code.backends.weights import WeightsFile
-from nn2code.mir import Module, Problems, passes
+from nn2code.mir import Module, Problems
 from nn2code.mir.passes import precision, reshapes
 from nn2code.mir.passes.rewriting import Rules
 from nn2code.mir.verifier import verify
@@ -40,11 +41,7 @@ PLANS: list[Plan] = [
 
 
 def stages(module: Module, options: TargetOptions) -> Iterator[tuple[str, Module]]:
-    for name, module in passes.stages(module):  # noqa: B020
-        yield name, module
-    if options.weights_dtype is not None:
-        module = precision.narrow_weights(module, options.weights_dtype)
-        yield "narrowing", module
+    module = yield from shared_stages(module, options)
     module = Rules(precision.widening, lowering.rule, integer_lowering.rule, reshapes.rule, reshapes.late_rule).run(
         module
     )
@@ -65,15 +62,14 @@ def write(module: Module, folder: Path, options: TargetOptions) -> Manifest:
             )
     problems.raise_any()
 
-    manifest = Manifest.of(module, options.target, options.name)
-    manifest = replace(
-        manifest,
-        steps=list(program.steps.values()),
-        arena_bytes=_arena_bytes(module, program),
-        buffers=program.buffers[0],
-    )
+    manifest = manifest_of(module, options, program)
+    manifest = replace(manifest, arena_bytes=_arena_bytes(module, program), buffers=program.buffers[0])
     write_sources(folder, manifest, program, TEMPLATES, bodies=bodies, states=states)
     return manifest
+
+
+def manifest_of(module: Module, options: TargetOptions, program: Program) -> Manifest:
+    return replace(Manifest.of(module, options.target, options.name), steps=list(program.steps.values()))
 
 
 def write_sources(folder: Path, manifest: Manifest, program: Program, templates: list[Path], **values: object) -> None:

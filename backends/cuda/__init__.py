@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from nn2code.backends.cpp import sources
@@ -57,7 +56,7 @@ def write(module: Module, folder: Path, options: TargetOptions) -> Manifest:
     problems.raise_any()
     module.notes += _host_notes([step for steps in host_steps for step in steps])
 
-    manifest = replace(Manifest.of(module, options.target, options.name), steps=list(program.steps.values()))
+    manifest = cpp.manifest_of(module, options, program)
     kernels = Path(shutil.copytree(_HERE / "kernels", folder / sources.FOLDER / "cuda", copy_function=shutil.copyfile))
     cpp.write_sources(
         folder,

@@ -12,10 +12,11 @@ from nn2code.backends.model import Model
 from nn2code.backends.numpy import bfloat16
 from nn2code.backends.numpy.bundle import kernel_source
 from nn2code.backends.numpy.writer import FunctionWriter
+from nn2code.backends.optimising import shared_stages
 from nn2code.backends.options import TargetOptions
 from nn2code.backends.templating import render
 from nn2code.backends.weights import WeightsFile
-from nn2code.mir import Error, Module, Value, passes
+from nn2code.mir import Error, Module, Value
 from nn2code.mir.passes import precision
 from nn2code.mir.passes.rewriting import Rules
 from nn2code.mir.types import BFLOAT16
@@ -24,11 +25,7 @@ _TEMPLATES = [Path(__file__).parent / "templates"]
 
 
 def stages(module: Module, options: TargetOptions) -> Iterator[tuple[str, Module]]:
-    for name, module in passes.stages(module):  # noqa: B020
-        yield name, module
-    if options.weights_dtype is not None:
-        module = precision.narrow_weights(module, options.weights_dtype)
-        yield "narrowing", module
+    module = yield from shared_stages(module, options)
     yield "lowering", Rules(precision.widening, bfloat16.rule).run(module)
 
 
