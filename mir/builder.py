@@ -117,10 +117,11 @@ class Builder(Constructor):
         """Python's `x[start:stop:step]` on one axis: bounds may count from the end, and are clamped."""
         require(step != 0, "a slice's step is 0")
         size, step = x.shape[x.axis(axis)], max(-MAX_SIZE, min(MAX_SIZE, int(step)))
+        first = slice_start(start, size, step)
         if step > 0:
-            first, end = _bound(start, size, 0, 0, size), _bound(stop, size, size, 0, size)
+            end = _bound(stop, size, size, 0, size)
             return self.narrow(x, axis, first, ceil_div(maximum(end - first, 0), step), step)
-        first, end = _bound(start, size, size - 1, -1, size - 1), _bound(stop, size, -1, -1, size - 1)
+        end = _bound(stop, size, -1, -1, size - 1)
         return self.narrow(x, axis, first, ceil_div(maximum(first - end, 0), -step), step)
 
     def reverse(self, x: Value, axis: int) -> Value:
@@ -167,6 +168,11 @@ class Builder(Constructor):
 
 def _may_be_rest(size: Dim) -> bool:
     return isinstance(size, Expr) and size.atom is not None and size.atom.kind == "symbol" and size.atom.low < 0
+
+
+def slice_start(start: Dim | None, size: Dim, step: int) -> Dim:
+    """The index at which `Builder.slice` begins."""
+    return _bound(start, size, 0, 0, size) if step > 0 else _bound(start, size, size - 1, -1, size - 1)
 
 
 def _bound(bound: Dim | None, size: Dim, default: Dim, low: Dim, high: Dim) -> Dim:

@@ -4,6 +4,7 @@ from nn2code.frontends.tflite.layer import NONE, Complex, Layer, is_quantised, n
 from nn2code.frontends.tflite.registry import converts, converts_quantised
 from nn2code.frontends.tflite.tables import single
 from nn2code.mir import Dim, Shape, Value, dims, quantised, require
+from nn2code.mir.builder import slice_start
 from nn2code.mir.dims import maximum, minimum, product
 from nn2code.mir.kernels.elementwise import round_away
 from nn2code.mir.types import INT32, INT64, is_float
@@ -106,17 +107,6 @@ def slice_(op: Layer, x: Value, begin: Value, size: Value) -> Value:
     return x
 
 
-def _from_front(index: Dim, size: Dim) -> Dim:
-    return index + minimum(maximum(-index, 0), 1) * size
-
-
-def _first_index(start: Dim | None, size: Dim, step: int) -> Dim:
-    low, high = (0, size) if step > 0 else (-1, size - 1)
-    if start is None:
-        return low if step > 0 else high
-    return minimum(maximum(_from_front(start, size), low), high)
-
-
 @converts("STRIDED_SLICE", only_moves=True)
 def strided_slice(
     op: Layer,
@@ -142,13 +132,13 @@ def strided_slice(
         if new_axis_mask >> i & 1:
             x = b.unsqueeze(x, [axis])
         elif shrink_axis_mask >> i & 1:
-            index = 0 if begin_mask >> i & 1 else _from_front(start, x.shape[x.axis(axis)])
+            index = 0 if begin_mask >> i & 1 else start + minimum(maximum(-start, 0), 1) * x.shape[x.axis(axis)]
             x = b.squeeze(b.narrow(x, axis, index, 1), [axis])
             continue
         else:
             first, last = None if begin_mask >> i & 1 else start, None if end_mask >> i & 1 else stop
             if offset and last is not None:
-                last += _first_index(first, x.shape[x.axis(axis)], step)
+                last += slice_start(first, x.shape[x.axis(axis)], step)
             x = b.slice(x, axis, first, last, step)
         axis += 1
     return x
