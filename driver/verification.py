@@ -95,24 +95,36 @@ class Verifier:
         if not values or not verdict.tensors.keys() <= got.keys() & expected.keys():
             return False
         self.progress("Checking how values are rounded")
-        theirs, ours = {}, {}
-        with suppress(Error):
-            named = [value.name for value in values if value.name]
-            found = self._run_peer(find_peer(self.conversion), [*named, *got])
-            theirs = {value: found[value.name] for value in values if value.name in found}
-        with suppress(Error):  # a dump's target may not run here
-            probed, ports = probing.with_probes(self.module, self.signature, values)
-            found = self._run_target(probed)
-            ours = {value: found[port] for value, port in zip(values, ports, strict=True)}
-        for chosen, outputs in ((theirs if verdict.reference != INTERPRETER else {}, expected), (ours, got)):
+
+        def explains(chosen: dict[Value, np.ndarray], outputs: Arrays) -> bool:
             right = rounding.follow(self.module, self.signature.name, self.inputs, chosen, self.tolerance)
-            if not all(self.tolerance.compare(outputs[name], right[name]).matches for name in verdict.tensors):
-                return False
+            return all(self.tolerance.compare(outputs[name], right[name]).matches for name in verdict.tensors)
+
+        # The interpreter's own outputs need no explaining. The target comes last, since it has to be built again.
+        if verdict.reference != INTERPRETER and not explains(self._rounded_by_peer(values, list(got)), expected):
+            return False
+        if not explains(self._rounded_by_target(values), got):
+            return False
         for name in verdict.wrong:
             found_wrong = verdict.tensors[name]
             verdict.tensors[name] = replace(found_wrong, matches=True, summary=f"by rounding, {found_wrong.summary}")
         self.notes.append(_ROUNDING_NOTE)
         return True
+
+    def _rounded_by_peer(self, values: Sequence[Value], outputs: Sequence[str]) -> dict[Value, np.ndarray]:
+        try:
+            found = self._run_peer(find_peer(self.conversion), [*(x.name for x in values if x.name), *outputs])
+        except Error:
+            return {}
+        return {value: found[value.name] for value in values if value.name in found}
+
+    def _rounded_by_target(self, values: Sequence[Value]) -> dict[Value, np.ndarray]:
+        probed, ports = probing.with_probes(self.module, self.signature, values)
+        try:
+            found = self._run_target(probed)
+        except Error:  # a dump's target may not run here
+            return {}
+        return {value: found[port] for value, port in zip(values, ports, strict=True)}
 
     def _fault_before_target(self, expected: Arrays, wrong: list[str], is_users: bool) -> Fault | None:
         """Goes through the stages in order. The first whose results differ is at fault."""
