@@ -44,8 +44,9 @@ class Weights:
 class WeightsFile(Weights):
     """Writes arrays as they come, so that no second copy of a model is held in memory."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, least_alignment: int = 8) -> None:
         super().__init__()
+        self._least_alignment = least_alignment
         self.size = _HEADER.size
         self._path = path
         self._file = path.open("wb")
@@ -77,7 +78,8 @@ class WeightsFile(Weights):
         digest = hashlib.sha256()
         for chunk in _chunks(array):
             digest.update(_bytes(chunk))
-        return self.add_parts(digest.digest(), lambda: _chunks(array), ALIGNMENT if array.nbytes >= ALIGNMENT else 8)
+        alignment = ALIGNMENT if array.nbytes >= ALIGNMENT else self._least_alignment
+        return self.add_parts(digest.digest(), lambda: _chunks(array), alignment)
 
     def add_parts(self, key: Hashable, parts: Callable[[], Iterable[np.ndarray]], alignment: int = ALIGNMENT) -> int:
         """Stores arrays one after another, unless something with this key is stored already."""

@@ -1,6 +1,4 @@
-"""ResNet-50 and MobileNetV2 in PyTorch, with seeded weights and their batch norms already folded."""
-
-from pathlib import Path
+"""ResNet-50 and a U-Net in PyTorch, with seeded weights and their batch norms already folded."""
 
 import torch
 from torch import Tensor, nn
@@ -52,40 +50,23 @@ class ResNet50(nn.Module):
         return self.head(x.mean((2, 3)))
 
 
-class InvertedResidual(nn.Sequential):
-    def __init__(self, inputs: int, outputs: int, expansion: int, stride: int) -> None:
-        wide = inputs * expansion
-        expand = [conv(inputs, wide, 1), nn.ReLU6()] if expansion > 1 else []
-        super().__init__(*expand, conv(wide, wide, 3, stride, wide), nn.ReLU6(), conv(wide, outputs, 1, gain=0.7))
-        self.adds = inputs == outputs and stride == 1
+class UNet(nn.Module):
+    def __init__(self, widths: tuple[int, ...] = (64, 128, 256, 512, 1024)) -> None:
+        super().__init__()
+
+        def twice(inputs: int, outputs: int) -> nn.Module:
+            return nn.Sequential(conv(inputs, outputs, 3), nn.ReLU(), conv(outputs, outputs, 3), nn.ReLU())
+
+        self.down = nn.ModuleList(map(twice, (3, *widths), widths))
+        self.up = nn.ModuleList(nn.ConvTranspose2d(width, width // 2, 2, 2) for width in widths[:0:-1])
+        self.join = nn.ModuleList(twice(width, width // 2) for width in widths[:0:-1])
+        self.head = conv(widths[0], 2, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + super().forward(x) if self.adds else super().forward(x)
-
-
-def mobilenet_v2() -> nn.Module:
-    layers: list[nn.Module] = [conv(3, 32, 3, 2), nn.ReLU6()]
-    inputs = 32
-    for outputs, count, stride in (
-        (16, 1, 1),
-        (24, 2, 2),
-        (32, 3, 2),
-        (64, 4, 2),
-        (96, 3, 1),
-        (160, 3, 2),
-        (320, 1, 1),
-    ):
-        for index in range(count):
-            layers.append(InvertedResidual(inputs, outputs, 1 if outputs == 16 else 6, 1 if index else stride))
-            inputs = outputs
-    return nn.Sequential(
-        *layers, conv(320, 1280, 1), nn.ReLU6(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1280, 1000)
-    )
-
-
-torch.manual_seed(0)
-NETWORKS = {"resnet50": ResNet50, "mobilenet_v2": mobilenet_v2}
-
-
-def export(network: nn.Module, shape: torch.Size, path: Path) -> None:
-    torch.onnx.export(nn.Sequential(network).eval(), (torch.zeros(shape),), path, opset_version=17, dynamo=False)
+        levels = [self.down[0](x)]
+        for block in self.down[1:]:
+            levels.append(block(functional.max_pool2d(levels[-1], 2)))
+        x = levels.pop()
+        for up, join in zip(self.up, self.join, strict=True):
+            x = join(torch.cat([levels.pop(), up(x)], 1))
+        return self.head(x)

@@ -20,6 +20,7 @@ from nn2code.backends.acl.functions import elementwise, layers
 from nn2code.backends.cpp.target import HOST_PLANS
 from nn2code.backends.schedule.images import plan_image
 from nn2code.backends.schedule.integer_layers import IntegerLayer, plan_integer_layer
+from nn2code.backends.schedule.partition import in_stages
 from nn2code.backends.schedule.steps import Fuser, Plan, Schedule, Step, schedule
 from nn2code.mir import Graph, Node, Value, ops
 from nn2code.mir.types import BFLOAT16, FLOAT32
@@ -135,31 +136,23 @@ def _is_reshape_for_acl(step: Step, readers: dict[Value, list[Step | None]]) -> 
 
 
 def _gathered(plain: Schedule) -> Schedule:
-    """Each step gets the earliest stage that it can have. ACL runs the odd ones."""
     readers: dict[Value, list[Step | None]] = {value: [None] for value in plain.graph.outputs}
     for step in plain.steps:
         for value in step.inputs:
             readers.setdefault(value, []).append(step)
 
-    stages: dict[int, list[Step]] = {}
-    stage_of: dict[Value, int] = {}
-    ordered = 0  # steps with open sizes keep their order, since one may define or check what the next uses
+    def is_for_acl(step: Step, follows_acl: bool) -> bool:
+        # ACL's reshape is a copy, so one at the edge of a subgraph stays outside, as a view.
+        if follows_acl and _is_reshape_for_acl(step, readers):
+            step.plan = Call("ReshapeLayer", [*step.inputs, *step.outputs])
+        return isinstance(step.plan, Call)
+
     for step in plain.steps:
         step.inner = [_gathered(inner) for inner in step.inner]
-        stage = max((stage_of.get(value, 0) for value in step.inputs), default=0)
-        # ACL's reshape is a copy, so one at the edge of a subgraph stays outside, as a view.
-        if stage % 2 and _is_reshape_for_acl(step, readers):
-            step.plan = Call("ReshapeLayer", [*step.inputs, *step.outputs])
-        stage += stage % 2 != isinstance(step.plan, Call)
-        if not step.outputs or any(node.symbols() or node.defines for node in step.nodes):
-            stage = ordered = max(stage, ordered)
-        stages.setdefault(stage, []).append(step)
-        stage_of.update(dict.fromkeys(step.outputs, stage))
-
     steps: list[Step] = []
-    for stage, members in sorted(stages.items()):
+    for is_acl, members in in_stages(plain.steps, is_for_acl):
         inside = set(members)
         results = tuple(y for step in members for y in step.outputs if not inside.issuperset(readers.get(y, ())))
         nodes = [node for step in members for node in step.nodes]
-        steps += [Subgraph(nodes, None, steps=members, results=results)] if stage % 2 else members
+        steps += [Subgraph(nodes, None, steps=members, results=results)] if is_acl else members
     return Schedule(plain.graph, steps)

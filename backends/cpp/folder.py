@@ -1,9 +1,10 @@
 """Starts a program, and writes it out as a folder. Every target that writes C++ does so here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from nn2code.backends.cpp.interface import header_signatures
 from nn2code.backends.cpp.layout import wrapped
@@ -22,9 +23,22 @@ from nn2code.mir import Module
 _ALWAYS = ("runtime/embedded.h", "runtime/wrapper.h")
 
 
+class Extras(NamedTuple):
+    """What a target adds to a folder."""
+
+    files: Mapping[str, str] = {}
+    templates: Mapping[str, str] = {}
+    """By the path that each is written to."""
+    headers: Collection[str] = ()
+    """Those of the library that its files include."""
+
+
+_NO_EXTRAS = Extras()
+
+
 @contextmanager
-def new_program(module: Module, weights: Weights, options: TargetOptions) -> Iterator[Program]:
-    """The states get the first slots. The weights file is finished when the block ends."""
+def new_program(module: Module, weights: Weights, options: TargetOptions, memory: str = "cx.") -> Iterator[Program]:
+    """The states get the first slots, and start in `memory`. The weights file is finished when the block ends."""
     with weights:
         program, first = Program(weights, machine_named(options.machine), {"runtime/instance.h"}), module.signatures[0]
         program.decoding = module.decoding
@@ -32,7 +46,7 @@ def new_program(module: Module, weights: Weights, options: TargetOptions) -> Ite
             program.new_slots(value.type.size * value.dtype.itemsize, 2)
             shape = ", ".join(map(str, state.initial.shape))
             array = program.array_at(weights.add(state.initial), f"{short_name(state.name)}_initial")
-            program.initial_states.append(f"cx.constant({dtype_tag(value.dtype)}, {{{shape}}}, {array})")
+            program.initial_states.append(f"{memory}constant({dtype_tag(value.dtype)}, {{{shape}}}, {array})")
         yield program
 
 
@@ -46,6 +60,7 @@ def write_sources(
     manifest: Manifest,
     program: Program,
     templates: Sequence[Path] = (),
+    extras: Extras = _NO_EXTRAS,
     *,
     single_file: bool = False,
     records: bool = False,
@@ -53,7 +68,7 @@ def write_sources(
 ) -> None:
     """A target's own `templates` come before those of `cpp`. With `records`, a build may write dumps."""
     name, places = manifest.name, [*templates, TEMPLATES]
-    headers = [*program.headers, *_ALWAYS, *["runtime/dump.h"] * records]
+    headers = [*program.headers, *extras.headers, *_ALWAYS, *["runtime/dump.h"] * records]
     files = library_files(headers, name, program.machine, program.parts)
     values |= {
         "name": name,
@@ -65,7 +80,8 @@ def write_sources(
         "sources": [] if single_file else [path for path in files if path.endswith(".cpp")],
         "library_digest": library_digest(program.machine),
     }
-    own = {f"{name}.h": "model.h", f"{name}.cpp": "model.cpp"}
+    own = {f"{name}.h": "model.h", f"{name}.cpp": "model.cpp", **extras.templates}
+    files |= extras.files
     if any(loop.has_vectors for loop in program.loops):
         own[f"{name}_loops.inl"] = "loops.inl"
     files |= {path: wrapped(rendered(places, f"{template}.j2", **values)) for path, template in own.items()}

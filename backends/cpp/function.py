@@ -109,12 +109,12 @@ class FunctionBody:
 
     def _if(self, step: Step, op: ops.If) -> None:
         out, (node,) = self._out, step.nodes
-        condition = out.tensor(node.inputs[0])
+        condition = out.flag(node.inputs[0])
         out.aliases |= zip(op.then.inputs + op.otherwise.inputs, node.inputs[1:], strict=True)
         slots = [out.program.new_slots(y.type.size * y.dtype.itemsize) for y in node.outputs]
         for y in node.outputs:
             out.declare(y, "{}")
-        for header, inner in zip((f"if (*{condition}.as<bool>()) {{", "} else {"), step.inner, strict=True):
+        for header, inner in zip((f"if ({condition}) {{", "} else {"), step.inner, strict=True):
             out.line(header)
             with out.scope():
                 self._steps(inner)
@@ -138,7 +138,7 @@ class FunctionBody:
         tests = [] if op.trips is None else [f"{trip} < {out.size(op.trips)}"]
         may_end_early = not tests or not all(x.data is not None and x.data for x in (node.inputs[0], again))
         if may_end_early:
-            out.line(f"bool {go_on} = *{out.tensor(node.inputs[0])}.as<bool>();")
+            out.line(f"bool {go_on} = {out.flag(node.inputs[0])};")
         out.line(f"for (int64_t {trip} = 0; {' && '.join([go_on] * may_end_early + tests)}; ++{trip}) {{")
         out.loop_depth += 1
         with out.scope():
@@ -149,7 +149,7 @@ class FunctionBody:
                 out.share(x, "nn::Tensor")
             self._steps(step.inner[0])
             if may_end_early:
-                out.line(f"{go_on} = *{out.tensor(again)}.as<bool>();")
+                out.line(f"{go_on} = {out.flag(again)};")
             for y, row in zip(stacks, results[op.carried :], strict=True):
                 out.line(f"cx.store_row({out.tensor(row)}, {trip}, {out.known[y]});")
             self._hand_on(carried, inputs, results)

@@ -41,10 +41,13 @@ def plans(machine: Machine) -> list[Plan]:
 
 
 def lowered(
-    module: Module, options: TargetOptions, expansion: Rules | None = None
+    module: Module, options: TargetOptions, expansion: Rules | None = None, first: Rules | None = None
 ) -> Generator[tuple[str, Module], None, Module]:
+    """Another target's own rules may come `first`."""
     module = yield from shared_stages(module, options, expansion=expansion)
-    rules = Rules(precision.widening, lowering.rule, integer_lowering.rule, reshapes.rule, reshapes.late_rule)
+    rules = Rules(
+        precision.widening, first or Rules(), lowering.rule, integer_lowering.rule, reshapes.rule, reshapes.late_rule
+    )
     module = rules.run(module)
     verify(module, "lowering")
     yield "lowering", module

@@ -2,7 +2,7 @@
 
 import re
 from collections import ChainMap, Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -44,9 +44,11 @@ class Writer(CodeWriter):
     """
 
     indentation = "  "
+    memory = "cx."
+    """What has the weights and the arena."""
 
     def __init__(self, program: Program, storage: Storage) -> None:
-        super().__init__(CPP_KEYWORDS | {"nn", "gpu", "cx", "inputs", "outputs", "states", "frame"})
+        super().__init__(CPP_KEYWORDS | {"nn", "gpu", "kernels", "cx", "inputs", "outputs", "states", "frame"})
         self.program = program
         self.storage = storage
         self.step = Step([Node(Op(), (), (), ())], None)
@@ -64,18 +66,24 @@ class Writer(CodeWriter):
         self._blocks: list[Function] = []
         self._frame: dict[str, str] = {}
         self._frame_type = f"Frame{len(program.buffers)}"
-
-        offsets, arena_bytes = place_in_arena(storage.buffers)
-        slots, slot_count = place_in_slots(storage.buffers)
-        self._homes = {buffer.owner: ("arena", offset) for buffer, offset in offsets.items()}
-        self._homes |= {buffer.owner: ("slot", len(program.slot_bytes) + slot) for buffer, slot in slots.items()}
-        program.slot_bytes += [0] * slot_count
-        program.tensor_bytes = max(program.tensor_bytes, arena_bytes)
-        program.has_fixed_memory &= not slots
-        program.buffers.append([_describe(buffer, offset) for buffer, offset in offsets.items()])
+        self._homes: dict[Value, tuple[str, int]] = {}
+        self.place_buffers(storage.buffers)
         self.lines.append("")  # for the frame
         self.known["inputs"] = "inputs"
         self.share("inputs", "const nn::Tensor*")
+
+    def place_buffers(self, buffers: Sequence[Buffer]) -> None:
+        offsets, arena_bytes = place_in_arena(buffers)
+        self.program.tensor_bytes = max(self.program.tensor_bytes, arena_bytes)
+        self.program.buffers.append([_describe(buffer, offset) for buffer, offset in offsets.items()])
+        self.settle(offsets, *place_in_slots(buffers))
+
+    def settle(self, offsets: dict[Buffer, int], slots: dict[Buffer, int], slot_count: int) -> None:
+        first_slot = len(self.program.slot_bytes)
+        self._homes |= {buffer.owner: ("arena", offset) for buffer, offset in offsets.items()}
+        self._homes |= {buffer.owner: ("slot", first_slot + slot) for buffer, slot in slots.items()}
+        self.program.slot_bytes += [0] * slot_count
+        self.program.has_fixed_memory &= not slots
 
     @property
     def is_outermost(self) -> bool:
@@ -177,12 +185,13 @@ class Writer(CodeWriter):
 
     def array(self, data: np.ndarray, role: str) -> str:
         """A pointer to these elements in the weights."""
-        return f"cx.weights<{c_type(data.dtype)}>({self._array_at(self.program.weights.add(data), role)})"
+        return f"{self.memory}weights<{c_type(data.dtype)}>({self._array_at(self.program.weights.add(data), role)})"
 
     def packed(self, key: Hashable, dtype: np.dtype, parts: Callable[[], Iterable[np.ndarray]]) -> str:
         """A pointer to arrays that are made only if nothing with this key is in the weights yet."""
         element = "uint16_t" if dtype in HALVES else c_type(dtype)
-        return f"cx.weights<{element}>({self._array_at(self.program.weights.add_parts(key, parts), 'weights')})"
+        offset = self._array_at(self.program.weights.add_parts(key, parts), "weights")
+        return f"{self.memory}weights<{element}>({offset})"
 
     def _array_at(self, offset: int, role: str) -> str:
         owner = self.name_of(self.step.outputs[0]) if self.step.outputs else ""
@@ -200,10 +209,14 @@ class Writer(CodeWriter):
             return self.tensor(self.aliases[value])
         if value.data is not None:
             offset = self._array_at(self.program.weights.add(value.data), "constant")
-            return f"cx.constant({dtype_tag(value.dtype)}, {self.text(value.shape)}, {offset})"
+            return f"{self.memory}constant({dtype_tag(value.dtype)}, {self.text(value.shape)}, {offset})"
         if not self.recall(value):
             self.declare(value, self._place(value), "const nn::Tensor")
         return self.known[value]
+
+    def flag(self, value: Value) -> str:
+        """The condition of an If or a Loop."""
+        return f"*{self.tensor(value)}.as<bool>()"
 
     def variable(self, value: Value) -> str:
         return self.tensor(value)
@@ -225,7 +238,8 @@ class Writer(CodeWriter):
                 if ring := self.storage.rings.get(value):
                     return f"cx.in_ring(inputs[{index}], {ring.block}, {ring.period}, {self.carried_slots[value]})"
                 return f"inputs[{index}]"
-            return f"cx.{home}({dtype_tag(value.dtype)}, {self.text(value.shape)}, {index})"
+            owner = self.memory if home == "arena" else "cx."
+            return f"{owner}{home}({dtype_tag(value.dtype)}, {self.text(value.shape)}, {index})"
         whole, shape = self.tensor(part.whole), self.text(value.shape)
         if part.carried:
             return f"cx.extend({whole}, {shape}, {self.carried_slots[part.carried]})"

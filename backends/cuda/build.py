@@ -5,6 +5,8 @@ import importlib.util
 import os
 import shutil
 import sys
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from nn2code.backends.cpp import build as host
@@ -13,6 +15,7 @@ from nn2code.backends.manifest import Manifest
 from nn2code.mir import Error
 
 _COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76
+_USERS = {"cudnn": {"cudnn_plan.cpp"}, "cublasLt": {"matmul.cpp"}}
 
 
 def gpu_architecture() -> str:
@@ -41,12 +44,19 @@ def library_roots(nvcc: str) -> list[Path]:
     return [*roots, Path(nvcc).resolve().parents[1], Path("/usr/local/cuda"), Path("/usr")]
 
 
-def find_libraries(roots: list[Path]) -> list[tuple[Path, Path]]:
+def libraries_of(files: Iterable[str]) -> list[str]:
+    """NVIDIA's libraries that a folder with these files links."""
+    names = {Path(file).name for file in files}
+    return [library for library, users in _USERS.items() if names & users]
+
+
+def find_libraries(roots: list[Path], libraries: Iterable[str]) -> list[tuple[Path, Path]]:
     """The folder of headers and the file of each."""
-    return [_find(roots, "cudnn.h", "cudnn"), _find(roots, "cublasLt.h", "cublasLt")]
+    return [_find(roots, library) for library in libraries]
 
 
-def _find(roots: list[Path], header: str, library: str) -> tuple[Path, Path]:
+def _find(roots: list[Path], library: str) -> tuple[Path, Path]:
+    header = f"{library}.h"
     for root in roots:
         headers = [*root.glob(f"include/{header}"), *root.glob(f"include/*-linux-gnu/{header}")]
         files = [*root.glob(f"lib*/lib{library}.so*"), *root.glob(f"lib/*-linux-gnu/lib{library}.so*")]
@@ -59,15 +69,21 @@ def build_library(folder: Path, manifest: Manifest, architecture: str) -> Path:
     nvcc = shutil.which(os.environ.get("CUDACXX", "nvcc")) or shutil.which("/usr/local/cuda/bin/nvcc")
     if not nvcc:
         raise Error("cannot find nvcc to build the model", hint="install the CUDA toolkit, or set CUDACXX")
-    found = find_libraries(library_roots(nvcc))
+    found = find_libraries(library_roots(nvcc), libraries_of(manifest.files))
     # Searched last, since those folders may hold the headers of another release of the toolkit.
     includes = [f"-Xcompiler=-idirafter{headers}" for headers, _ in found]
-    flags = [f"-arch=sm_{architecture}", "-forward-unknown-to-host-compiler", *includes]
-    device = host.Toolchain((nvcc,), tuple(flags), release=host.release_of(file for _, file in found))
+    flags = [f"-arch=sm_{architecture}", "-forward-unknown-to-host-compiler"]
+    device = host.Toolchain((nvcc,), tuple(flags))
+    with_libraries = host.Toolchain((nvcc,), (*flags, *includes), release=host.release_of(file for _, file in found))
     with Snapshot(folder, manifest).written() as copy:
         sources = host.model_sources(copy, manifest) + [copy / file for file in manifest.files if file.endswith(".cu")]
         on_host = [path for path in sources if path.parent.name in ("kernels", "runtime")]
-        objects = host.compile_all(on_host, host.Toolchain.of_host())
-        objects += host.compile_all([path for path in sources if path not in on_host], device)
+        kernels = [path for path in sources if path.suffix == ".cu"]  # all models share them, whatever they link
+        others = [path for path in sources if path not in on_host + kernels]
+        with ThreadPoolExecutor() as pool:
+            toolchains = [device, host.Toolchain.of_host(), with_libraries]
+            objects = [
+                each for part in pool.map(host.compile_all, [kernels, on_host, others], toolchains) for each in part
+            ]
     libraries = [flag for _, file in found for flag in (f"-Xlinker={file}", f"-Xlinker=-rpath,{file.parent}")]
     return host.link(objects, host.Toolchain((nvcc,), tuple(flags), tuple(libraries)), ["-shared"], ".so")

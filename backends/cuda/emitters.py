@@ -1,61 +1,116 @@
-"""The steps that have a kernel on the GPU."""
+"""The steps that run on the GPU."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from nn2code.backends.cpp.emitters import layers as host_layers
-from nn2code.backends.cpp.emitters.along_axes import span
-from nn2code.backends.cpp.emitters.attention import operand_text
-from nn2code.backends.cpp.emitters.layers import transposed
-from nn2code.backends.cpp.emitters.loops import runs_as_loop
+from nn2code.backends.cpp.emitters.attention import scoring_text
+from nn2code.backends.cpp.emitters.layers import epilogue_text
 from nn2code.backends.cpp.emitters.windows import pooling_text, resampling, window_text
-from nn2code.backends.cpp.packing import pack_vector
-from nn2code.backends.cpp.registry import Emitters, all_inputs, first_input, takes
+from nn2code.backends.cpp.literals import c_type
+from nn2code.backends.cpp.loops.function import loop_name
+from nn2code.backends.cpp.registry import Emitters, all_inputs, first_input
 from nn2code.backends.cpp.tuning.floats import is_depthwise
-from nn2code.backends.cpp.writer import Writer
-from nn2code.backends.cuda.chains import Chain, Normalisation
-from nn2code.backends.schedule.attention import Attention
-from nn2code.backends.schedule.layers import Layer, plan_layer
-from nn2code.backends.schedule.steps import Fuser, Step
-from nn2code.mir import Node, TensorType, Value, ops
-from nn2code.mir.types import BOOL, FLOAT32, HALVES, INT8, INT32, INT64, UINT8
+from nn2code.backends.cuda.convolutions import is_pointwise
+from nn2code.backends.cuda.loops import print_kernel
+from nn2code.backends.cuda.ops import Transfer, View
+from nn2code.backends.cuda.plans import Attention, Lone, folded_side
+from nn2code.backends.cuda.precision import stored
+from nn2code.backends.cuda.spread import spread_of
+from nn2code.backends.cuda.writer import DeviceWriter
+from nn2code.backends.loops.copies import concatenation, padding, strided_copy
+from nn2code.backends.loops.describe import all_but_indices, describe, overwritable
+from nn2code.backends.loops.fusion import Fusion
+from nn2code.backends.loops.nest import Nest
+from nn2code.backends.names import c_string
+from nn2code.backends.schedule.layers import Layer
+from nn2code.backends.schedule.steps import Step
+from nn2code.mir import TensorType, Value, ops
 
 emits = Emitters()
-runs_as_loop(Chain, Normalisation)  # where they stay on the host
-
-_FLOATS = (FLOAT32, *HALVES)
-_FUNCTIONS = frozenset(
-    """add sub mul div pow min max neg abs floor ceil round sqrt rsqrt exp expm1 log log1p sin cos erf tanh sigmoid
-    softplus relu prelu clamp silu hard_swish gelu gelu_tanh equal not_equal less less_equal greater greater_equal
-    is_nan where bit_and bit_or bit_xor bit_not""".split()
-)
 
 
-def _call(out: Writer, function: str, *arguments: object) -> None:
-    texts = list(map(out.text, arguments))
-    out.line(f"gpu::{function}({', '.join([f'cx.at({out.program.label(out.label)})', *texts])});")
+@emits(Transfer)
+def transfer(out: DeviceWriter, op: Transfer, x: Value, y: Value) -> None:
+    out.launch("transfers", "upload" if op.to_device else "download", x, y)
+
+
+@emits(ops.Sizes)
+def sizes(out: DeviceWriter, op: ops.Sizes, y: Value) -> None:
+    out.launch("transfers", f"store_sizes<{c_type(y.dtype)}>", op.values, y)
+
+
+@emits(ops.Check)
+def check(out: DeviceWriter, op: ops.Check, holds: Value) -> None:
+    out.launch("transfers", "require_all", out.program.label(out.label), holds, c_string(op.message))
+
+
+@emits(Fusion, pitched=all_but_indices, overwrites=lambda step: overwritable(step, spills=False))
+@emits(ops.Slice, pitched=first_input)
+def loop(out: DeviceWriter, *_: object) -> None:
+    _write(out, [describe(out.step, out.storage.strides, spills=False)])
+
+
+@emits(View)
+def view(out: DeviceWriter, op: View, x: Value, y: Value) -> None:
+    _write(out, [strided_copy(x, op.offset, op.strides, y, out.storage.strides)])
+
+
+@emits(ops.Concat, pitched=all_inputs)
+def concat(out: DeviceWriter, *_: object) -> None:
+    (node,) = out.step.nodes
+    if (part := out.storage.parts.get(node.output)) and part.carried:
+        out.tensor(node.output)  # it grows, even if nothing is added
+    _write(out, concatenation(node, out.storage.strides, out.storage.placed.get(node, ())))
+
+
+@emits(ops.Pad, pitched=first_input)
+def pad(out: DeviceWriter, *_: object) -> None:
+    _write(out, padding(out.step.nodes[0], out.storage.strides))
+
+
+def _write(out: DeviceWriter, nests: Iterable[Nest]) -> None:
+    is_idle = True
+    for nest in nests:
+        for each in nest.checks:
+            some = [each.first, each.step] * (each.step > 1)
+            out.launch("transfers", "require_indices", out.program.label(out.label), each.indices, each.size, *some)
+        is_empty = any(size == 0 for axis, size in enumerate(nest.sizes) if axis not in nest.reduced)
+        is_idle &= is_empty and not nest.checks
+        if not is_empty:
+            _launch(out, nest)
+    if is_idle:
+        del out.program.steps[out.label]
+
+
+def _launch(out: DeviceWriter, nest: Nest) -> None:
+    spread, loops = spread_of(nest, out.alignment), out.device.loops
+    function, arguments = print_kernel(nest, spread, out.alignment)
+    if function not in loops:
+        shape = ", ".join(str(size) if isinstance(size, int) else "?" for size in nest.sizes)
+        loops[function] = out.program.new_name("kernel", loop_name(out.step)), f"{out.step.kind}, over [{shape}]"
+    grid = (spread.points, spread.points_in_a_block, spread.threads)
+    out.launch("launch", "run_loop", f"kernels::{loops[function][0]}", grid, *arguments)
+
+
+def _operand(out: DeviceWriter, step: Step, x: Value) -> str:
+    """As the step finds it in memory, through a view or a transpose of its own."""
+    node = x.producer
+    if not node or node not in step.nodes or not isinstance(node.op, View | ops.Transpose):
+        return out.tensor(stored(step, x))
+    source = stored(step, node.inputs[0])
+    if isinstance(node.op, View):
+        return "gpu::Operand" + out.text([source, node.op.offset, node.op.shape, node.op.strides])
+    return _transposed(out, source, node.op.perm)
+
+
+def _transposed(out: DeviceWriter, x: Value, perm: Sequence[int]) -> str:
+    return out.text([f"nn::Strided({out.tensor(x)}).transposed({out.text(perm)})", x.dtype])
 
 
 def _constant(data: np.ndarray) -> Value:
     return Value(TensorType(data.dtype, data.shape), data=data)
-
-
-def _folded_side(node: Node) -> int | None:
-    """The side of the squares of pixels that a first layer folds into channels."""
-    op, weights = node.op, node.inputs[1]
-    if not isinstance(op, ops.Conv) or weights.data is None or weights.dtype not in HALVES or weights.rank != 4:
-        return None
-    fits = op.groups == 1 and op.dilations == (1, 1) and op.strides in ((1, 1), (2, 2)) and weights.data.shape[-1] <= 4
-    return op.strides[0] if fits else None
-
-
-def plan_gpu_layer(fuser: Fuser, node: Node) -> Step | None:
-    """A first layer also reads through the transpose before it."""
-    step = plan_layer(fuser, node)
-    feeder = fuser.feeder(node.inputs[0]) if step and _folded_side(node) else None
-    if step and isinstance(step.plan, Layer) and feeder and isinstance(feeder.op, ops.Transpose):
-        step.plan.transposes[0] = feeder
-        step.nodes.append(feeder)
-    return step
 
 
 def _fold_weights(weights: np.ndarray, side: int) -> np.ndarray:
@@ -66,142 +121,53 @@ def _fold_weights(weights: np.ndarray, side: int) -> np.ndarray:
     return np.pad(folded, ((0, 0), (0, 0), (0, 0), (0, -folded.shape[-1] % 8))).view(weights.dtype)
 
 
-@emits(Layer, when=lambda step: isinstance(step.plan, Layer) and not isinstance(step.plan.node.op, ops.ConvTranspose))
-def layer(out: Writer, plan: Layer, step: Step) -> None:
-    def operand(index: int) -> tuple[str, np.dtype]:
-        node = plan.transposes.get(index)
-        if node and isinstance(node.op, ops.Transpose):
-            return transposed(out, node.inputs[0], node.op.perm), node.inputs[0].dtype
-        return out.tensor(plan.node.inputs[index]), plan.node.inputs[index].dtype
-
-    op, (x, weights), (y,) = plan.node.op, plan.node.inputs, step.outputs
-    epilogue = host_layers.epilogue_text(out, plan.epilogue, "gpu")
+@emits(Layer)
+def layer(out: DeviceWriter, plan: Layer, step: Step) -> None:
+    op, (y,), e = plan.node.op, step.outputs, plan.epilogue
+    x, (weights, *parameters) = _operand(out, step, plan.node.inputs[0]), plan.node.inputs[1:]
+    residuals = {name: stored(step, other) for name in ("residual", "late_residual") if (other := getattr(e, name))}
+    epilogue, data = epilogue_text(out, replace(e, **residuals), "gpu"), weights.data
+    if isinstance(op, ops.BlockMatMul):
+        return out.launch("blocks", "block_matmul", x, [op.bits, weights, *parameters], epilogue, y)
     if not isinstance(op, ops.Conv):
-        return _call(out, "matmul", *operand(0), *operand(1), epilogue, y)
+        if data is not None and data.ndim == 2:
+            return out.launch("matmul", "linear", x, _constant(data.T), epilogue, y)
+        return out.launch("matmul", "matmul", x, _operand(out, step, weights), epilogue, y)
     window = window_text(out, op, weights.shape[1:-1])
-    if weights.data is not None and (side := _folded_side(plan.node)):
-        _call(
-            out,
-            "first_conv",
-            *operand(0),
-            _constant(_fold_weights(weights.data, side)),
-            side,
-            op.padding_before,
-            epilogue,
-            y,
-        )
-    elif weights.data is not None and is_depthwise(plan.node):
-        _call(out, "depthwise", x, _constant(weights.data.reshape(op.groups, -1).T), window, epilogue, y)
+    if data is not None and (side := folded_side(plan.node)):
+        out.launch("conv", "first_conv", x, _constant(_fold_weights(data, side)), side, op.padding_before, epilogue, y)
+    elif data is not None and is_depthwise(plan.node):
+        out.launch("depthwise", "depthwise", x, _constant(data.reshape(op.groups, -1).T), window, epilogue, y)
+    elif data is not None and is_pointwise(op, weights):
+        out.launch("matmul", "linear", x, _constant(data.reshape(len(data), -1)), epilogue, y)
     else:
-        _call(out, "conv", x, weights, window, op.groups, epilogue, y)
+        out.launch("conv", "conv", x, stored(step, weights), window, op.groups, epilogue, y)
 
 
 @emits(Attention)
-def attention(out: Writer, plan: Attention, step: Step) -> None:
-    tensors = (plan.queries, plan.keys, plan.values, plan.result)
-    *operands, result = ((operand_text(out, x), x.value.dtype) for x in tensors)
-    mask = (added, added.dtype) if (added := plan.extras.get("mask")) else ("nn::Tensor()", FLOAT32)
-    _call(out, "attention", *operands, mask, float(plan.op.scale), plan.op.zeroes_nan, result)
-
-
-def _function(node: Node) -> str | None:
-    """Integers may only be cast to floats, since the kernel computes in float32."""
-    if isinstance(node.op, ops.Cast):
-        target = node.op.dtype
-        if node.inputs[0].dtype not in (*_FLOATS, BOOL, INT8, UINT8, INT32, INT64) or target not in (*_FLOATS, BOOL):
-            return None
-        return "same" if target == FLOAT32 else f"to_{target.name}"
-    return node.op.name if node.op.name in _FUNCTIONS and node.inputs[-1].dtype in (*_FLOATS, BOOL) else None
-
-
-@emits(Chain, when=lambda step: all(map(_function, step.nodes)), overwrites=all_inputs)
-def chain(out: Writer, plan: Chain, step: Step) -> None:
-    numbers = {value: number for number, value in enumerate([*step.inputs, *(node.output for node in step.nodes)])}
-    program = [(f"gpu::Function::{_function(node)}", *(numbers[x] for x in node.inputs)) for node in step.nodes]
-    _call(out, "elementwise", step.inputs, program, *step.outputs)
-
-
-@emits(ops.Transpose)
-def transpose(out: Writer, op: ops.Transpose, x: Value, y: Value) -> None:
-    _call(out, "copy", transposed(out, x, op.perm), x.dtype, y)
-
-
-@emits(ops.Slice)
-def slice_(out: Writer, op: ops.Slice, x: Value, y: Value) -> None:
-    part = f"nn::Strided({out.tensor(x)}).sliced({out.text(op.starts)}, {out.text(op.steps)}, {out.tensor(y)})"
-    _call(out, "copy", part, x.dtype, y)
-
-
-@emits(ops.Broadcast)
-def broadcast(out: Writer, op: ops.Broadcast, x: Value, y: Value) -> None:
-    _call(out, "copy", f"nn::Strided({out.tensor(x)}).broadcast({out.tensor(y)})", x.dtype, y)
-
-
-@emits(ops.Concat)
-def concat(out: Writer, op: ops.Concat, *tensors: Value) -> None:
-    _call(out, "concat", tensors[:-1], op.axis, tensors[-1])
-
-
-@emits(ops.Pad)
-def pad(out: Writer, op: ops.Pad, x: Value, fill: Value, y: Value) -> None:
-    _call(out, "pad", x, fill, op.before, f"gpu::Border::{op.mode}", y)
-
-
-@emits(ops.Gather)
-def gather(out: Writer, op: ops.Gather, x: Value, indices: Value, y: Value) -> None:
-    _call(out, "gather", x, indices, op.axis, y)
-
-
-@emits(ops.PoolOp, when=takes(*_FLOATS))
-def pool(out: Writer, op: ops.PoolOp, x: Value, y: Value) -> None:
-    _call(out, "pool", x, pooling_text(out, op), y)
-
-
-@emits(ops.Resize, when=takes(*_FLOATS))
-def resize(out: Writer, op: ops.Resize, x: Value, y: Value) -> None:
-    (axis,) = op.resized_axes(x.type)
-    _call(out, "resize", x, axis, float((op.scales[axis] if op.scales else None) or 0), resampling(op), y)
-
-
-def _has_float_axes(step: Step) -> bool:
-    return takes(*_FLOATS)(step) and bool(getattr(step.nodes[0].op, "axes", ()))
-
-
-@emits(ops.Reduce, when=lambda step: _has_float_axes(step) and getattr(step.plan, "kind", "") != "prod")
-def reduce(out: Writer, op: ops.Reduce, x: Value, y: Value) -> None:
-    _call(out, "reduce", x, span(op.axes), f"gpu::Reduction::{op.kind}", y)
-
-
-@emits(ops.Softmax, when=_has_float_axes, overwrites=first_input)
-def softmax(out: Writer, op: ops.Softmax, x: Value, y: Value) -> None:
-    _call(out, "softmax", x, span(op.axes), op.log, y)
-
-
-def normalisation_vectors(out: Writer, plan: Normalisation) -> list[str | None]:
-    """The scales and the shifts: both or neither."""
-    given = plan.scale if plan.shift is None else plan.shift
-    if given is None:
-        return [None, None]
-    scale = np.ones_like(given) if plan.scale is None else plan.scale
-    shift = np.zeros_like(given) if plan.shift is None else plan.shift
-    return [out.array(pack_vector(scale), "scale"), out.array(pack_vector(shift), "shift")]
-
-
-@emits(Normalisation, when=_has_float_axes, overwrites=first_input)
-def normalize(out: Writer, plan: Normalisation, step: Step) -> None:
-    op, (x,) = plan.op, step.nodes[0].inputs
-    _call(
-        out,
-        "normalize",
-        x,
-        span(op.axes),
-        float(op.epsilon),
-        op.center,
-        *normalisation_vectors(out, plan),
-        *step.outputs,
+def attention(out: DeviceWriter, plan: Attention, step: Step) -> None:
+    assert isinstance(op := plan.node.op, ops.Attention)
+    operands, (y,) = [_operand(out, step, x) for x in plan.node.inputs[:3]], step.outputs
+    scoring = scoring_text(out, op, op.named(plan.node.inputs), "gpu")
+    out.launch(
+        "attention", "attention", *operands, scoring, _transposed(out, y, plan.result_axes) if plan.result_axes else y
     )
 
 
-@emits(ops.LocalResponseNorm, when=takes(*_FLOATS))
-def local_response_norm(out: Writer, op: ops.LocalResponseNorm, x: Value, y: Value) -> None:
-    _call(out, "local_response_norm", x, op.before, op.after, *map(float, (op.alpha, op.beta, op.bias)), y)
+@emits(Lone)
+def lone(out: DeviceWriter, plan: Lone, step: Step) -> None:
+    op, (x,), (y,) = plan.node.op, step.inputs, step.outputs
+    if isinstance(op, ops.PoolOp):
+        out.launch("pool", "pool", x, pooling_text(out, op), y)
+    elif isinstance(op, ops.Resize):
+        (axis,) = op.resized_axes(x.type)
+        out.launch("resize", "resize", x, axis, float((op.scales[axis] if op.scales else None) or 0), resampling(op), y)
+    else:
+        assert isinstance(op, ops.LocalResponseNorm)
+        numbers = map(float, (op.alpha, op.beta, op.bias))
+        out.launch("along_axes", "local_response_norm", x, op.before, op.after, *numbers, y)
+
+
+@emits(ops.Cumulate, overwrites=first_input)
+def cumulate(out: DeviceWriter, op: ops.Cumulate, x: Value, y: Value) -> None:
+    out.launch("along_axes", "cumulate", x, op.axis, y)

@@ -1,79 +1,89 @@
-"""Decides which steps run on the GPU, and which tensors between them are stored in 16 bits."""
+"""Puts each node on the host or on the device, with a `Transfer` wherever one side needs what the other made.
+
+Inputs, outputs, states and what If and Loop hand on lie on the device. Conditions and a trip's number lie on the host.
+A constant lies on both.
+"""
 
 from collections.abc import Sequence
 
-import numpy as np
+from nn2code.backends.cuda.ops import Transfer
+from nn2code.backends.cuda.plans import is_heavy, is_light
+from nn2code.mir import Graph, Node, Value, ops
 
-from nn2code.backends.cpp.registry import Emitters
-from nn2code.backends.schedule.attention import Attention
-from nn2code.backends.schedule.layers import Layer
-from nn2code.backends.schedule.steps import Schedule, Step
-from nn2code.mir import Value, ops
-from nn2code.mir.types import FLOAT32
+Side = bool | None
+"""True for the device, False for the host and None for both."""
 
 
 class Placement:
-    """Also tells `Storage` what the kernels can do: no tensor is pitched, as each is copied whole between the sides."""
+    def __init__(self, graph: Graph) -> None:
+        self.on_device: set[Node] = set()
+        self.sides: dict[Value, Side] = {}
+        self.graph = self._placed(graph, [True] * len(graph.inputs), [True] * len(graph.outputs))
+        """A copy that shares no node with the given one."""
 
-    def __init__(self, schedule: Schedule, on_device: Emitters, states: Sequence[Value]) -> None:
-        self.on_device: set[Step] = set()
-        self._emitters = on_device
-        on_host = set(states)
-        for step in schedule.steps:
-            if _is_view(step):
-                is_on_host = step.inputs[0] in on_host
-            else:
-                # Light work stays with its inputs, so that what follows the host does not go back and forth.
-                variables = [x for x in step.inputs if x.data is None]
-                follows_host = bool(variables) and all(x in on_host for x in variables)
-                is_on_host = not on_device.find(step) or (follows_host and not isinstance(step.plan, Layer | Attention))
-            if is_on_host:
-                on_host.update(step.outputs)
-            else:
-                self.on_device.add(step)
+    def _placed(self, graph: Graph, inputs: Sequence[Side], outputs: Sequence[bool]) -> Graph:
+        chosen = _choose(graph, inputs, outputs)
+        copy = Graph(defines=graph.defines)
+        copy.inputs = [Value(x.type, graph=copy, name=x.name) for x in graph.inputs]
+        new = dict(zip(graph.inputs, copy.inputs, strict=True))
+        self.sides.update(zip(copy.inputs, inputs, strict=True))
+        transferred: dict[Value, Value] = {}
 
-    def reads_pitched(self, step: Step, x: Value) -> bool:
-        return False
+        def add(node: Node, like: Sequence[Value], is_on_device: bool) -> tuple[Value, ...]:
+            node.outputs = tuple(Value(y.type, node, graph=copy, name=y.name) for y in like)
+            copy.nodes.append(node)
+            self.sides.update(dict.fromkeys(node.outputs, is_on_device))
+            self.on_device.update([node] * is_on_device)
+            return node.outputs
 
-    def writes_pitched(self, step: Step) -> bool:
-        return False
+        def on(side: Side, old: Value) -> Value:
+            x = new.get(old, old)
+            if side is None or self.sides.get(x) in (side, None):
+                return x
+            if x not in transferred:
+                sources = x.producer.sources if x.producer else (x.name or "input",)
+                (transferred[x],) = add(Node(Transfer(side), (x,), (), sources), [x], side)
+            return transferred[x]
 
-    def may_overwrite(self, step: Step) -> Sequence[Value]:
-        return self._emitters.may_overwrite(step) if step in self.on_device else ()
+        for node in graph.nodes:
+            operands = tuple(map(on, _needs(node, chosen[node]), node.inputs))
+            op = node.op.with_graphs(self._inner(node, [self.sides.get(x) for x in operands]))
+            placed = Node(op, operands, (), node.sources, node.defines, node.conditions)
+            new.update(zip(node.outputs, add(placed, node.outputs, chosen[node]), strict=True))
+        copy.outputs = list(map(on, outputs, graph.outputs))
+        return copy
+
+    def _inner(self, node: Node, sides: Sequence[Side]) -> list[Graph]:
+        if isinstance(op := node.op, ops.If):
+            count, results = 1 + len(op.then.inputs), [True] * len(node.outputs)
+            return [self._placed(op.then, sides[1:count], results), self._placed(op.otherwise, sides[count:], results)]
+        if isinstance(op, ops.Loop):
+            inputs = [False, *[True] * op.carried, *sides[1 + op.carried :]]
+            return [self._placed(op.body, inputs, [False, *[True] * len(node.outputs)])]
+        return []
 
 
-def _is_view(step: Step) -> bool:
-    return isinstance(step.plan, ops.Reshape | ops.Bitcast)
+def _needs(node: Node, is_on_device: bool) -> list[Side]:
+    """Where it reads each input."""
+    if not node.op.graphs:
+        return [is_on_device] * len(node.inputs)
+    carried = node.op.carried if isinstance(node.op, ops.Loop) else 0
+    return [False, *[True] * carried, *[None] * (len(node.inputs) - 1 - carried)]
 
 
-def narrow_tensors(schedule: Schedule, placement: Placement, dtype: np.dtype) -> None:
-    """Changes the type of the tensors that come from a layer with 16-bit weights and only lead to others.
+def _choose(graph: Graph, inputs: Sequence[Side], outputs: Sequence[bool]) -> dict[Node, bool]:
+    """Light work that needs nothing from the device stays on the host if the host needs its result."""
+    from_device = {x for x, side in zip(graph.inputs, inputs, strict=True) if side}
+    chosen: dict[Node, bool] = {}
+    for node in graph.nodes:
+        if not is_light(node):
+            chosen[node] = is_heavy(node) or bool(node.op.graphs)
+        elif not from_device.isdisjoint(node.inputs):
+            chosen[node] = True
+        from_device.update(node.outputs if chosen.get(node) else ())
 
-    Kernels read and write any float type, so only the storage changes. The graph is no longer valid MIR afterwards.
-    """
-
-    def is_narrow_layer(step: Step) -> bool:
-        return isinstance(step.plan, Layer) and step.plan.node.inputs[1].dtype == dtype and step in placement.on_device
-
-    after_layer: set[Value] = set()
-    for step in schedule.steps:
-        if step in placement.on_device and (is_narrow_layer(step) or not after_layer.isdisjoint(step.inputs)):
-            after_layer.update(y for y in step.outputs if y.dtype == FLOAT32)
-
-    wide = set(schedule.graph.outputs)
-    for step in reversed(schedule.steps):
-        feeds_layers = all(y in after_layer and y not in wide for y in step.outputs)
-        if (
-            step not in placement.on_device
-            or isinstance(step.plan, ops.Bitcast)
-            or not (feeds_layers or is_narrow_layer(step))
-        ):
-            wide.update(step.inputs)
-    # These may be views, which have the type of what they view.
-    for step in schedule.steps:
-        if isinstance(step.plan, ops.Reshape | ops.Slice) and (
-            step.inputs[0] in wide or step.inputs[0] not in after_layer
-        ):
-            wide.update(step.outputs)
-    for value in after_layer - wide:
-        value.type = value.type.with_dtype(dtype)
+    for_host = {y for y, side in zip(graph.outputs, outputs, strict=True) if not side}
+    for node in reversed(graph.nodes):
+        chosen.setdefault(node, bool(node.outputs) and for_host.isdisjoint(node.outputs))
+        for_host.update(x for x, side in zip(node.inputs, _needs(node, chosen[node]), strict=True) if side is False)
+    return chosen

@@ -74,7 +74,7 @@ def arrange(nest: Nest, machine: Machine, *, is_repeated: bool = False) -> Arran
     costs = _Costs(nest, machine.lanes)
     options = [(costs.plain(loop), "plain", loop) for loop in (reduced[-1:] or reversed(parallel))]
     options += [(costs.copy(loop), "copy", loop) for loop in parallel[-1:] if costs.copies(loop)]
-    work = min(cycles for cycles, *_ in options) * math.prod(_typical(loop.size) for loop in loops)
+    work = min(cycles for cycles, *_ in options) * math.prod(typical(loop.size) for loop in loops)
     is_open = not all(isinstance(loop.size, int) for loop in loops)
     is_worth = work > (_WORTH_VECTORS if is_repeated or not machine.dispatches else _WORTH_DISPATCH)
     if is_worth or (is_open and costs.has_floats):
@@ -97,12 +97,12 @@ def arrange(nest: Nest, machine: Machine, *, is_repeated: bool = False) -> Arran
         partners.sort(key=lambda loop: costs.transposes(inner, loop))
         parallel = [loop for loop in parallel if loop is not inner and loop not in partners] + partners + [inner]
         if partners and not nest.reductions:
-            longest = _WIDEST_STRIP if _typical(partners[-1].size) < _TILE // 4 else _TILE
-    parallel = _chunked(parallel, cycles * _typical(product(loop.size for loop in reduced)), longest, inner)
+            longest = _WIDEST_STRIP if typical(partners[-1].size) < _TILE // 4 else _TILE
+    parallel = _chunked(parallel, cycles * typical(product(loop.size for loop in reduced)), longest, inner)
     return Arrangement(tuple(parallel), tuple(reduced), (reduced if inner in reduced else parallel)[-1], style, cycles)
 
 
-def _typical(size: Dim) -> int:
+def typical(size: Dim) -> int:
     return max(size, 1) if isinstance(size, int) else max(_guessed(size), 8)
 
 
@@ -130,7 +130,7 @@ def _chunked(loops: list[Loop], cycles: float, longest: int, inner: Loop) -> lis
     for loop in reversed(loops):
         wanted = longest if loop is inner else 1 << max(math.floor(math.log2(_TASK_CYCLES / max(cycles, 0.01))), 0)
         chunk = max(min(wanted, loop.size), 1) if isinstance(loop.size, int) else wanted
-        cycles *= min(chunk, _typical(loop.size))
+        cycles *= min(chunk, typical(loop.size))
         chunked.append(replace(loop, chunk=chunk))
     return chunked[::-1]
 
@@ -152,7 +152,7 @@ class _Costs:
         loads = sum(isinstance(term, Load) for term in varying)
         stores = sum(1 if store.at.step(loop.axis) in (0, 1) else 2 for store in self._stores)
         folds = len(self._nest.reductions) * _FOLD_LATENCY
-        return functions + (loads + stores) * _ACCESS + folds + _LOOP / _typical(loop.size)
+        return functions + (loads + stores) * _ACCESS + folds + _LOOP / typical(loop.size)
 
     @property
     def has_floats(self) -> bool:
@@ -167,18 +167,18 @@ class _Costs:
     def copy(self, loop: Loop) -> float:
         """A fixed length is copied in line."""
         call = _LOOP if isinstance(loop.size, int) else _MEMCPY
-        return self._nest.stores[0].term.dtype.itemsize / 64 + call / _typical(loop.size)
+        return self._nest.stores[0].term.dtype.itemsize / 64 + call / typical(loop.size)
 
     def transposes(self, inner: Loop, other: Loop) -> bool:
         match self._nest.stores:
             case [Store(at=to, term=Load(at=source) as x)] if x.dtype == FLOAT32 and not self._nest.reductions:
                 is_crossed = to.step(inner.axis) == source.step(other.axis) == 1 and source.step(inner.axis) != 0
-                return is_crossed and not source.lookups and _typical(other.size) >= 4
+                return is_crossed and not source.lookups and typical(other.size) >= 4
         return False
 
     def vector(self, loop: Loop) -> float:
-        nest, axis, size = self._nest, loop.axis, _typical(loop.size)
-        rows = math.prod(_typical(nest.sizes[each]) for each in nest.reduced)
+        nest, axis, size = self._nest, loop.axis, typical(loop.size)
+        rows = math.prod(typical(nest.sizes[each]) for each in nest.reduced)
         items = [(term.axes, self._of_vector(term, axis)) for term in self._terms]
         items += [(store.at.axes, self._of_access(store.at.step(axis), 2)) for store in self._stores]
         # What is the same along the reduced axes is done once for them all.

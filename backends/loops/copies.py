@@ -47,6 +47,12 @@ def padding(node: Node, strides: Strides) -> Iterator[Nest]:
         corner[axis], box[axis] = 0, y.shape[axis]
 
 
+def strided_copy(x: Value, offset: Dim, steps: Shape, y: Value, strides: Strides) -> Nest:
+    """The elements of a dense `x` that lie `steps` apart along the result's axes."""
+    source = affine(offset + address(home(y.shape), steps), y.rank, {})
+    return _fill(y, (0,) * y.rank, y.shape, Load(x.dtype, source, x), strides)
+
+
 def _border_source(mode: str, at: Dim, size: Dim, rank: int) -> Term:
     """Which of `size` elements stands at a position outside them."""
 

@@ -43,8 +43,9 @@ _EXACT_IN_FLOAT32 = 1 << 24
 _FEW_CHANNELS, _WIDTHS = 8, range(32, 2049)
 
 
-def describe(step: Step, strides: Strides = dense_strides) -> Nest:
-    return Describer(step, strides).nest()
+def describe(step: Step, strides: Strides = dense_strides, *, spills: bool = True) -> Nest:
+    """Without `spills`, a later sweep computes again what an earlier one had."""
+    return Describer(step, strides, spills).nest()
 
 
 def all_but_indices(step: Step) -> list[Value]:
@@ -53,8 +54,8 @@ def all_but_indices(step: Step) -> list[Value]:
     return [x for x in step.inputs if x not in indices]
 
 
-def overwritable(step: Step) -> list[Value]:
-    nest = describe(step)
+def overwritable(step: Step, *, spills: bool = True) -> list[Value]:
+    nest = describe(step, spills=spills)
     return [x for x in step.inputs if nest.may_overwrite(x, step.outputs[0])]
 
 
@@ -73,8 +74,8 @@ def _is_number(term: Term) -> bool:
 
 
 class Describer:
-    def __init__(self, step: Step, strides: Strides) -> None:
-        self._step = step
+    def __init__(self, step: Step, strides: Strides, spills: bool = True) -> None:
+        self._step, self._spills = step, spills
         self._nodes = set(step.nodes)
         self._strides = strides
         reducing = next((node for node in step.nodes if isinstance(node.op, REDUCING)), None)
@@ -176,7 +177,7 @@ class Describer:
     def _spilled(self, x: Term) -> tuple[Store | None, Term]:
         """A store that keeps `x` in a result's memory, if that saves work, and the term that stands for it then."""
         room = next((y for y in self._step.outputs if y.dtype == x.dtype and y.shape == self._sizes), None)
-        if room is None or not self._reduced:
+        if room is None or not self._reduced or not self._spills:
             return None, x
         store = self._store(room, x)
         if isinstance(x, Load) and x.at.strides == store.at.strides and len(list(walk([x]))) == 1:

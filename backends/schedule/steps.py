@@ -96,8 +96,8 @@ Plan = Callable[[Fuser, Node], Step | None]
 """Tests whether it applies at a node, and if so gives the step. That may swallow whole earlier steps."""
 
 
-def schedule(graph: Graph, plans: Sequence[Plan], *, fuse: bool = True, inner_plans: Sequence[Plan] = ()) -> Schedule:
-    """Offers every free node to each plan in turn, last node first. Nested graphs may have other plans."""
+def schedule(graph: Graph, plans: Sequence[Plan], *, fuse: bool = True) -> Schedule:
+    """Offers every free node to each plan in turn, last node first."""
     fuser = Fuser(graph, fuse)
     for plan in plans:
         for node in reversed(graph.nodes):
@@ -108,6 +108,6 @@ def schedule(graph: Graph, plans: Sequence[Plan], *, fuse: bool = True, inner_pl
     for node in graph.nodes:
         step = fuser.step_of.get(node) or Step([node], node.op)
         if step.nodes[-1] is node:
-            step.inner = [schedule(inner, inner_plans or plans, fuse=fuse) for inner in node.op.graphs]
+            step.inner = [schedule(inner, plans, fuse=fuse) for inner in node.op.graphs]
             steps.append(step)
     return Schedule(graph, steps)

@@ -70,9 +70,13 @@ class Storage:
         states: int = 0,
         *,
         has_rings: bool = False,
+        fills_appends: bool = False,
         owned: Sequence[Value] | None = None,
     ) -> None:
-        """The last `states` inputs may grow in place. With `owned`, those inputs and all results have buffers."""
+        """The last `states` inputs may grow in place, and with `fills_appends` steps write straight into their ends.
+
+        With `owned`, those inputs and all results have buffers.
+        """
         self.parts: dict[Value, Part] = {}
         self.views: set[Step] = set()
         """Steps that need no kernel."""
@@ -85,6 +89,7 @@ class Storage:
         self._abilities = abilities
         self._buffer_of = {buffer.owner: buffer for buffer in self.buffers}
         self._owns_results = owned is not None
+        self._fills_appends = fills_appends
         self._time = 0
         graph = schedule.graph
         self._plan(schedule, list(zip(graph.inputs[::-1][:states], graph.outputs[::-1], strict=False)), has_rings)
@@ -110,7 +115,7 @@ class Storage:
         self._find_views(schedule.steps, readers)
         self._find_appends(schedule.steps, carried)
         self._find_rings(schedule.steps, carried if has_rings else ())
-        self._place_in_concats(schedule.steps, readers)
+        self._place_in_concats(schedule, readers)
 
         last_reader: dict[Value, Step | None] = {}
         for step in schedule.steps:
@@ -212,10 +217,11 @@ class Storage:
                 continue
             self.views.add(step)
 
-    def _place_in_concats(self, steps: Sequence[Step], readers: dict[Value, list[Step | None]]) -> None:
-        producers = {value: step for step in steps if not step.inner for value in step.outputs}
-        for step in reversed(steps):
-            if not isinstance(op := step.plan, ops.Concat) or step.nodes[0] in self.placed:
+    def _place_in_concats(self, schedule: Schedule, readers: dict[Value, list[Step | None]]) -> None:
+        producers = {value: step for step in schedule.steps if not step.inner for value in step.outputs}
+        for step in reversed(schedule.steps):
+            is_append = step.nodes[0] in self.placed
+            if not isinstance(op := step.plan, ops.Concat) or (is_append and not self._fills_appends):
                 continue
             (y,), inputs = step.outputs, step.nodes[0].inputs
             is_last_axis, is_contiguous = op.axis == y.rank - 1, product(y.shape[: op.axis]) == 1
@@ -226,9 +232,9 @@ class Storage:
             for number, x in enumerate(inputs):
                 producer = producers.get(x)
                 # The whole is allocated when its first part is, so its size must be known by then.
-                known = symbols_of(self._root(y).shape) <= symbols_of(x.shape) and not (
-                    producer and producer.nodes[-1].defines
-                )
+                bound = symbols_of((x.shape, tuple(schedule.graph.defines) if is_append else ()))
+                known = symbols_of((self._root(y).shape, y.shape if is_append else ())) <= bound
+                known = known and not (producer and producer.nodes[-1].defines)
                 fits = x.type.with_dim(op.axis, 0) == y.type.with_dim(op.axis, 0) and x not in self.parts
                 can = producer and (
                     not is_pitched or self._abilities.writes_pitched(producer) and self._all_read_pitched(x, readers)

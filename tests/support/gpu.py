@@ -1,13 +1,37 @@
-"""Whether this machine can run the `cuda` target."""
+"""Whether this machine can run the `cuda` target.
+
+With NN2CODE_EMULATED_GPU=1 it can, on an x86-64 processor: `emulated_gpu/` stands in for the compiler, the driver and
+the libraries. That runs all generated code and all our own kernels, but says nothing of cuDNN, cuBLASLt or speed.
+"""
+
+import ctypes
+import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
+from nn2code.backends.cpp.cache import cached
 from nn2code.backends.cuda import build
 from nn2code.mir import Error
 
+IS_EMULATED = bool(os.environ.get("NN2CODE_EMULATED_GPU"))
+
+
+def _emulate():
+    sources = Path(__file__).with_name("emulated_gpu")
+    command = ["g++", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", sources / "driver.cpp", "-o"]
+    driver = cached([(sources / "driver.cpp").read_bytes()], ".so", lambda to: subprocess.check_call([*command, to]))
+    ctypes.CDLL(str(driver))
+    os.environ.update(CUDACXX=str(sources / "nvcc"), LD_PRELOAD=str(driver))
+
+
+if IS_EMULATED:
+    _emulate()
 try:
     build.gpu_architecture()
     ABSENT = ""
 except Error as error:
     ABSENT = error.message
 needed = pytest.mark.skipif(bool(ABSENT), reason=ABSENT)
+real_needed = pytest.mark.skipif(bool(ABSENT) or IS_EMULATED, reason=ABSENT or "the GPU is emulated")

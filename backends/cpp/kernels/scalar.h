@@ -16,72 +16,78 @@ template <class T>
 using Wrapping = std::conditional_t<is_float<T>, T, std::conditional_t<sizeof(T) == 8, uint64_t, unsigned long>>;
 
 template <class T>
-bool is_negative([[maybe_unused]] T a) {
-  if constexpr (std::is_signed_v<T>) return a < 0;
-  return false;
+NN2CODE_ANYWHERE bool is_negative([[maybe_unused]] T a) {
+  if constexpr (std::is_signed_v<T>) {
+    return a < 0;
+  } else {
+    return false;
+  }
 }
 
 template <class T>
-T add(T a, T b) {
+NN2CODE_ANYWHERE T add(T a, T b) {
   return static_cast<T>(Wrapping<T>(a) + Wrapping<T>(b));
 }
 template <class T>
-T sub(T a, T b) {
+NN2CODE_ANYWHERE T sub(T a, T b) {
   return static_cast<T>(Wrapping<T>(a) - Wrapping<T>(b));
 }
 template <class T>
-T mul(T a, T b) {
+NN2CODE_ANYWHERE T mul(T a, T b) {
   return static_cast<T>(Wrapping<T>(a) * Wrapping<T>(b));
 }
 template <class T>
-T neg(T a) {
+NN2CODE_ANYWHERE T neg(T a) {
   return mul(a, static_cast<T>(-1));
 }
 template <class T>
-T abs(T a) {
+NN2CODE_ANYWHERE T abs(T a) {
   return is_negative(a) ? neg(a) : add(a, T(0));
 }
 template <class T>
-T sign(T a) {
+NN2CODE_ANYWHERE T sign(T a) {
   return a > T(0) ? T(1) : is_negative(a) ? static_cast<T>(-1) : a;
 }
 template <class T>
-bool is_nan(T a) {
+NN2CODE_ANYWHERE bool is_nan(T a) {
   return a != a;
 }
 template <class T>
-T min(T a, T b) {
+NN2CODE_ANYWHERE T min(T a, T b) {
   return a < b || is_nan(a) ? a : b;
 }
 template <class T>
-T max(T a, T b) {
+NN2CODE_ANYWHERE T max(T a, T b) {
   return a > b || is_nan(a) ? a : b;
 }
 template <class T>
-T relu(T a) {
+NN2CODE_ANYWHERE T relu(T a) {
   return is_negative(a) ? T(0) : a;
 }
 template <class T>
-T prelu(T a, T slope) {
+NN2CODE_ANYWHERE T prelu(T a, T slope) {
   return is_negative(a) ? mul(a, slope) : a;
 }
 template <class T>
-T clamp(T a, T low, T high) {
+NN2CODE_ANYWHERE T clamp(T a, T low, T high) {
   return min(max(a, low), high);
 }
 template <class T>
-T where(bool chosen, T a, T b) {
+NN2CODE_ANYWHERE T where(bool chosen, T a, T b) {
   return chosen ? a : b;
 }
 
 template <class T>
-T div(T a, T b) {
-  if constexpr (is_float<T>) return a / b;
-  return b == 0 ? T(0) : is_negative(b) && b == static_cast<T>(-1) ? neg(a) : static_cast<T>(a / b);
+NN2CODE_ANYWHERE T div(T a, T b) {
+  if constexpr (is_float<T>) {
+    return a / b;
+  } else {
+    return b == 0 ? T(0) : is_negative(b) && b == static_cast<T>(-1) ? neg(a) : static_cast<T>(a / b);
+  }
 }
 
 template <class T>
-T rem(T a, T b) {
+NN2CODE_ANYWHERE T rem(T a, T b) {
   if constexpr (is_float<T>) {
     return std::fmod(a, b);
   } else {
@@ -90,13 +96,13 @@ T rem(T a, T b) {
 }
 
 template <class T>
-T mod(T a, T b) {
+NN2CODE_ANYWHERE T mod(T a, T b) {
   const T rest = rem(a, b);
   return rest != 0 && is_negative(rest) != is_negative(b) ? add(rest, b) : rest;
 }
 
 template <class T>
-T floor_div(T a, T b) {
+NN2CODE_ANYWHERE T floor_div(T a, T b) {
   if constexpr (is_float<T>) {
     return b == 0 ? a / b : std::round((a - rem(a, b)) / b) - T(mod(a, b) != rem(a, b));
   } else {
@@ -105,7 +111,7 @@ T floor_div(T a, T b) {
 }
 
 template <class T>
-T pow(T a, T b) {
+NN2CODE_ANYWHERE T pow(T a, T b) {
   if constexpr (is_float<T>) {
     return std::pow(a, b);
   } else {
@@ -118,62 +124,62 @@ T pow(T a, T b) {
 }
 
 template <class T>
-bool equal(T a, T b) {
+NN2CODE_ANYWHERE bool equal(T a, T b) {
   return a == b;
 }
 template <class T>
-bool not_equal(T a, T b) {
+NN2CODE_ANYWHERE bool not_equal(T a, T b) {
   return a != b;
 }
 template <class T>
-bool less(T a, T b) {
+NN2CODE_ANYWHERE bool less(T a, T b) {
   return a < b;
 }
 template <class T>
-bool less_equal(T a, T b) {
+NN2CODE_ANYWHERE bool less_equal(T a, T b) {
   return a <= b;
 }
 template <class T>
-bool greater(T a, T b) {
+NN2CODE_ANYWHERE bool greater(T a, T b) {
   return a > b;
 }
 template <class T>
-bool greater_equal(T a, T b) {
+NN2CODE_ANYWHERE bool greater_equal(T a, T b) {
   return a >= b;
 }
 
 template <class T>
-T bit_and(T a, T b) {
+NN2CODE_ANYWHERE T bit_and(T a, T b) {
   return static_cast<T>(a & b);
 }
 template <class T>
-T bit_or(T a, T b) {
+NN2CODE_ANYWHERE T bit_or(T a, T b) {
   return static_cast<T>(a | b);
 }
 template <class T>
-T bit_xor(T a, T b) {
+NN2CODE_ANYWHERE T bit_xor(T a, T b) {
   return static_cast<T>(a ^ b);
 }
 template <class T>
-T bit_not(T a) {
+NN2CODE_ANYWHERE T bit_not(T a) {
   return bit_xor(a, static_cast<T>(-1));
 }
 template <class T>
-bool is_too_far(T shift) {
+NN2CODE_ANYWHERE bool is_too_far(T shift) {
   return static_cast<uint64_t>(shift) >= 8 * sizeof(T);
 }
 template <class T>
-T shift_left(T a, T b) {
+NN2CODE_ANYWHERE T shift_left(T a, T b) {
   return is_too_far(b) ? T(0) : static_cast<T>(Wrapping<T>(a) << b);
 }
 template <class T>
-T shift_right(T a, T b) {
+NN2CODE_ANYWHERE T shift_right(T a, T b) {
   return static_cast<T>(is_too_far(b) ? (is_negative(a) ? -1 : 0) : a >> b);
 }
 
 #define NN2CODE_STANDARD_FUNCTION(name, standard) \
   template <class T>                              \
-  auto name(T a) {                                \
+  NN2CODE_ANYWHERE auto name(T a) {               \
     return std::standard(a);                      \
   }
 NN2CODE_STANDARD_FUNCTION(floor, floor)
@@ -203,39 +209,39 @@ NN2CODE_STANDARD_FUNCTION(erf, erf)
 #undef NN2CODE_STANDARD_FUNCTION
 
 template <class T>
-bool is_inf(T a) {
+NN2CODE_ANYWHERE bool is_inf(T a) {
   return std::isinf(a);
 }
 template <class T>
-T atan2(T a, T b) {
+NN2CODE_ANYWHERE T atan2(T a, T b) {
   return std::atan2(a, b);
 }
 template <class T>
-T rsqrt(T a) {
+NN2CODE_ANYWHERE T rsqrt(T a) {
   return 1 / std::sqrt(a);
 }
 template <class T>
-T sigmoid(T a) {
+NN2CODE_ANYWHERE T sigmoid(T a) {
   return a < 0 ? std::exp(a) / (1 + std::exp(a)) : 1 / (1 + std::exp(-a));
 }
 template <class T>
-T softplus(T a) {
+NN2CODE_ANYWHERE T softplus(T a) {
   return relu(a) + std::log1p(std::exp(-std::fabs(a)));
 }
 template <class T>
-T silu(T a) {
+NN2CODE_ANYWHERE T silu(T a) {
   return a * sigmoid(a);
 }
 template <class T>
-T hard_swish(T a) {
+NN2CODE_ANYWHERE T hard_swish(T a) {
   return a * clamp<T>(a / 6 + T(0.5), 0, 1);
 }
 template <class T>
-T gelu(T a) {
+NN2CODE_ANYWHERE T gelu(T a) {
   return a * T(0.5) * std::erfc(a * T(-0.70710678118654752));
 }
 template <class T>
-T gelu_tanh(T a) {
+NN2CODE_ANYWHERE T gelu_tanh(T a) {
   return a * sigmoid(T(1.5957691216057308) * (a + T(0.044715) * a * a * a));
 }
 
@@ -244,7 +250,7 @@ constexpr bool is_half = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat1
 
 // Floats are cut toward zero and then wrap around, like integers.
 template <class To, class From>
-To cast(From a) {
+NN2CODE_ANYWHERE To cast(From a) {
   if constexpr (is_half<From>) {
     return cast<To>(a.widen());
   } else if constexpr (is_half<To>) {
@@ -262,7 +268,7 @@ To cast(From a) {
 
 // A negative index counts from the end.
 template <class T>
-T from_end(T index, T size) {
+NN2CODE_ANYWHERE T from_end(T index, T size) {
   return index < 0 ? index + size : index;
 }
 

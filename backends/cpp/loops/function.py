@@ -22,6 +22,7 @@ class LoopFunction:
     parameters: str
     body: tuple[str, ...]
     has_vectors: bool
+    attributes: str = ""
 
 
 def print_nest(nest: Nest, arrangement: Arrangement, widest: int) -> tuple[LoopFunction, list[Value | Dim]]:

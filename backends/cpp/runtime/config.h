@@ -68,6 +68,13 @@
 #define NN2CODE_STRAIGHT
 #endif
 
+// Marks a function that the kernels of a GPU call too.
+#ifdef __CUDACC__
+#define NN2CODE_ANYWHERE __host__ __device__
+#else
+#define NN2CODE_ANYWHERE
+#endif
+
 namespace NN2CODE_NAMESPACE {
 
 constexpr int64_t kCacheLine = 64;

@@ -56,7 +56,7 @@ Tensor Context::copy_to_slot(const Tensor& tensor, int index) {
   const int64_t bytes = tensor.bytes();
   Tensor copy = tensor;
   copy.data = memory_.reserve(slots_[index], bytes);
-  if (bytes) std::memcpy(copy.data, tensor.data, static_cast<size_t>(bytes));
+  memory_.copy(copy.data, tensor.data, bytes);
   return copy;
 }
 
@@ -78,7 +78,7 @@ Tensor Context::extend(const Tensor& old, Sizes shape, int index) {
     memory_.reserve(spare, index < growing_slots_ ? rows * row_bytes : 2 * longer.bytes());
   }
   longer.data = spare.data;
-  if (old.size()) std::memcpy(longer.data, old.data, static_cast<size_t>(old.bytes()));
+  memory_.copy(longer.data, old.data, old.bytes());
   return longer;
 }
 
@@ -102,7 +102,7 @@ Tensor Context::start_trip(const int64_t& trip) {
 
 void Context::store_row(const Tensor& row, int64_t index, const Tensor& stack) {
   const int64_t bytes = row.bytes();
-  if (bytes) std::memcpy(stack.as<char>() + index * bytes, row.data, static_cast<size_t>(bytes));
+  memory_.copy(stack.as<char>() + index * bytes, row.data, bytes);
 }
 
 Workspace Context::workspace(int64_t shared_bytes, int64_t own_bytes) {

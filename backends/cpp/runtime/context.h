@@ -75,14 +75,10 @@ class Context {
   // The number of a loop's trip, as a tensor.
   Tensor start_trip(const int64_t& trip);
   // Puts `row` at `index` on the first axis of `stack`.
-  static void store_row(const Tensor& row, int64_t index, const Tensor& stack);
+  void store_row(const Tensor& row, int64_t index, const Tensor& stack);
 
   // Valid until the next request for more.
   Workspace workspace(int64_t shared_bytes, int64_t own_bytes);
-
-  // For a target that mirrors this memory on a device.
-  const Block& arena_block() const { return arena_; }
-  const Block& slot_block(int index) const { return slots_[index]; }
 
   int threads() const { return pool_.size(); }
   // How many threads are worth waking for about this many cycles of work.

@@ -79,7 +79,7 @@ Instance::Instance(const Description& model, const Memory& memory, const Block& 
 
 Instance::~Instance() {
   for (int i = 0; i < edge_count_; ++i) edges_[i].staging.release();
-  for (int i = 0; i < model_.slot_count; ++i) slots_[i].release();
+  for (int i = 0; i < model_.slot_count; ++i) memory_.release(slots_[i]);
   arena_.release();
   workspace_.release();
 }
@@ -98,7 +98,7 @@ int Instance::create(const Description& model, const nn2code_options* given, Ins
     if (!created) fail("there is no place to return the model in");
     nn2code_options options = {};
     if (given) std::memcpy(&options, given, given->size ? least(given->size, sizeof options) : sizeof options);
-    Memory memory(options.arena, options.arena_bytes);
+    Memory memory(options.arena, options.arena_bytes, model.accelerator);
     Block home;
     memory.reserve(home, kInstanceBytes + most_ports(model) * kBytesPerPort + model.slot_count * kBytesPerSlot +
                              model.state_count * kBytesPerState);
@@ -123,6 +123,7 @@ void Instance::set_up(const nn2code_options& options) {
   }
   memory_.reserve(arena_, model_.tensor_bytes);
   for (int i = 0; i < model_.slot_count; ++i) {
+    slots_[i].is_on_device = model_.accelerator && model_.is_device_slot[i];
     if (model_.slot_bytes[i]) memory_.reserve(slots_[i], model_.slot_bytes[i]);
   }
   int64_t count = options.threads ? options.threads : ThreadPool::default_size();
@@ -190,7 +191,7 @@ void Instance::run_in_chunks(const Signature& signature, const nn2code_tensor* i
     for (int i = 0; i < growing_slots_; ++i) {  // what a cache has outgrown
       if (slots_[i].allocation && slots_[i ^ 1].data == states_[i / 2].data &&
           slots_[i].bytes < states_[i / 2].bytes()) {
-        slots_[i].release();
+        memory_.release(slots_[i]);
       }
     }
   }
@@ -224,7 +225,7 @@ void Instance::run_once(const Signature& signature, const nn2code_tensor* inputs
 
 bool Instance::owns(const void* address) const {
   for (int i = 0; i < model_.slot_count; ++i) {
-    if (slots_[i].holds(address)) return true;
+    if (!slots_[i].is_on_device && slots_[i].holds(address)) return true;
   }
   return arena_.holds(address);
 }

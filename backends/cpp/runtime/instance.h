@@ -50,6 +50,8 @@ struct Description {
   // A decoder's first input goes through this many tokens at a time, and its states only grow along their first axis.
   int64_t chunk = 0;
   int64_t context = 0;  // the most tokens that they hold, if that is limited
+  Accelerator* accelerator = nullptr;
+  const bool* is_device_slot = nullptr;  // with an accelerator, for each slot
 };
 
 // A caller's tensor, which has the type and sizes of `dense`.

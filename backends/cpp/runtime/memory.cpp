@@ -1,6 +1,7 @@
 #include "memory.h"
 
 #include <cstdlib>
+#include <cstring>
 
 #include "failure.h"
 
@@ -40,7 +41,7 @@ void Block::release() {
   *this = Block();
 }
 
-Memory::Memory(void* arena, size_t bytes) {
+Memory::Memory(void* arena, size_t bytes, Accelerator* accelerator) : accelerator_(accelerator) {
   if (!arena) return;
   next_ = aligned(static_cast<char*>(arena), kCacheLine);
   end_ = static_cast<char*>(arena) + bytes;
@@ -50,8 +51,10 @@ char* Memory::reserve(Block& block, int64_t bytes) {
   if (block.data && bytes <= block.bytes) return block.data;
   // A size that creeps up, such as a cache's, should not allocate on every run.
   bytes = round_up(most(bytes, most(block.bytes + block.bytes / 4, 1)), kCacheLine);
-  block.release();
-  if (!is_callers()) {
+  release(block);
+  if (block.is_on_device) {
+    block.data = block.allocation = accelerator_->allocate(bytes);
+  } else if (!is_callers()) {
     allocate(block, bytes);
   } else if (bytes <= bytes_left()) {
     block.data = next_;
@@ -61,6 +64,19 @@ char* Memory::reserve(Block& block, int64_t bytes) {
   }
   block.bytes = bytes;
   return block.data;
+}
+
+void Memory::release(Block& block) {
+  if (!block.is_on_device) return block.release();
+  char* allocation = block.allocation;
+  block.data = block.allocation = nullptr, block.bytes = 0;
+  if (allocation) accelerator_->release(allocation);
+}
+
+void Memory::copy(void* to, const void* from, int64_t bytes) {
+  if (!bytes) return;
+  if (accelerator_) return accelerator_->copy(to, from, bytes);
+  std::memcpy(to, from, static_cast<size_t>(bytes));
 }
 
 }  // namespace NN2CODE_NAMESPACE

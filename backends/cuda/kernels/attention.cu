@@ -1,125 +1,191 @@
-#include "attention.h"
-#include "common.cuh"
+#include "attention.cuh"
+#include "attention_tiles.h"
 
 namespace NN2CODE_NAMESPACE {
 namespace gpu {
 namespace {
 
-constexpr int kWarps = kThreads / 32, kMostColumns = 128;
+constexpr int kWarps = 4, kKeys = 32;
 
-// A batch of matrices on the device. An axis of size 1 repeats.
-struct Sheets {
-  void* data;
-  DType dtype;
-  int64_t batch_strides[kMaxRank] = {}, down = 0, across = 0;
-
-  explicit Sheets(const Operand& x) : data(nullptr), dtype(x.dtype) {
-    const Strided& v = x.view;
-    bool is_empty = !v.rank;
-    for (int axis = 0; axis < v.rank; ++axis) {
-      (axis == v.rank - 1   ? across
-       : axis == v.rank - 2 ? down
-                            : batch_strides[axis]) = v.sizes[axis] == 1 ? 0 : v.strides[axis];
-      is_empty |= !v.sizes[axis];
-    }
-    if (!is_empty) data = device().twin(v.data);
-  }
-};
-
-struct Problem {
-  Sheets q, k, v, mask, y;
-  int axes, rows, depth, positions, columns;
-  float scale;
-  bool zeroes_nan;
-  unsigned batch_sizes[kMaxRank];
-
-  __device__ int64_t first(const Sheets& x, unsigned batch) const {
-    int64_t offset = 0;
-    for (int axis = axes - 1; axis >= 0; batch /= batch_sizes[axis--])
-      offset += batch % batch_sizes[axis] * x.batch_strides[axis];
-    return offset;
-  }
-};
-
-// Each warp has one query. The block goes through the positions 32 at a time, one for each lane, and rescales its
-// sums whenever it meets a larger score.
-__global__ void attention_kernel(const __grid_constant__ Problem p) {
-  __shared__ float queries[kWarps][kMostColumns], keys[32][kMostColumns + 1], values[32][kMostColumns];
+// In float32, from any types and strides. A warp takes `Rows` queries. For the scores a lane takes a key, and for the
+// values every 32nd of up to 32 * `Chunks` columns.
+template <int Rows, int Chunks>
+__global__ void __launch_bounds__(kWarps * 32) attention_kernel(const __grid_constant__ AttentionProblem p) {
+  constexpr int kTileRows = Rows * kWarps;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, first_row = p.tile() * kTileRows + warp * Rows;
+  // An odd number of quadruples keeps the keys in different banks.
+  const int depth = (p.depth + 3) / 4 * 4, pitch = depth | 4;
+  float* const queries = reinterpret_cast<float*>(dynamic_shared()) + warp * Rows * (depth + kKeys);
+  float* const weights = queries + Rows * depth;
+  float* const keys = reinterpret_cast<float*>(dynamic_shared()) + kTileRows * (depth + kKeys);
+  float* const values = keys + kKeys * pitch;
+  const Query unit = p.unit();
   await_inputs();
-  const unsigned bands = (p.rows + kWarps - 1) / kWarps, batch = blockIdx.x / bands;
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32,
-            row = min(int(blockIdx.x % bands * kWarps + warp), p.rows - 1);
-  const int64_t q = p.first(p.q, batch) + row * p.q.down, k = p.first(p.k, batch), v = p.first(p.v, batch);
-  const int64_t mask = p.first(p.mask, batch) + row * p.mask.down;
-  for (int d = lane; d < p.depth; d += 32) queries[warp][d] = read(p.q.data, p.q.dtype, q + d * p.q.across) * p.scale;
 
-  float best = -INFINITY, total = 0, sums[kMostColumns / 32] = {};
-  for (int start = 0; start < p.positions; start += 32) {
-    const int count = min(32, p.positions - start);
-    __syncthreads();
-    for (int i = warp; i < count; i += kWarps) {
-      for (int d = lane; d < p.depth; d += 32)
-        keys[i][d] = read(p.k.data, p.k.dtype, k + (start + i) * p.k.down + d * p.k.across);
-      for (int c = lane; c < p.columns; c += 32)
-        values[i][c] = read(p.v.data, p.v.dtype, v + (start + i) * p.v.down + c * p.v.across);
-    }
-    __syncthreads();
+  Sight sights[Rows];
+  int own_first = p.length, own_end = 0;
+#pragma unroll
+  for (int i = 0; i < Rows; ++i) {
+    const Query q = p.query(unit, first_row + i);
+    const Sight s = sights[i] = p.sight(q);
+    own_first = min(own_first, p.sees_outside(s) ? 0 : s.first),
+    own_end = max(own_end, p.sees_outside(s) ? p.length : s.end);
+    for (int d = lane; d < depth; d += 32)
+      queries[i * depth + d] =
+          d < p.depth ? read(p.queries.data, p.query_type, p.queries.at(q) + d * p.queries.column) : 0;
+  }
+  KeyRange range(p, own_first, own_end, kKeys);
 
-    float score = -INFINITY;
-    if (lane < count) {
-      score = p.mask.data ? read(p.mask.data, p.mask.dtype, mask + (start + lane) * p.mask.across) : 0;
-      float product = 0;
-      for (int d = 0; d < p.depth; ++d) product += queries[warp][d] * keys[lane][d];
-      score += product;
+  // Rows of `width` from key `first` on, with zeros where the tensor has none.
+  auto fetch = [&](const Layout& x, DType dtype, int first, int columns, int width, int to_pitch, float* to) {
+#pragma unroll 4
+    for (int i = threadIdx.x; i < kKeys * width; i += kWarps * 32) {
+      const int key = x.token == 1 ? i % kKeys : unsigned(i) / width,
+                column = x.token == 1 ? i / kKeys : unsigned(i) % width;
+      const bool exists = first + key < p.length && column < columns;
+      to[key * to_pitch + column] =
+          exists ? read(x.data, dtype, x.at(unit) + (first + key) * x.token + column * x.column) : 0;
     }
-    float larger = fmaxf(best, score);
-    for (int half = 16; half; half /= 2) larger = fmaxf(larger, __shfl_xor_sync(~0u, larger, half));
-    const float shrink = best == larger ? 1 : expf(best - larger),
-                weight = score == -INFINITY ? 0 : expf(score - larger);
-    best = larger, total *= shrink;
+  };
+
+  float mixed[Rows][Chunks], peaks[Rows], sums[Rows];
+  for (bool is_whole = false;; is_whole = true, range.first = 0, range.end = p.length) {
 #pragma unroll
-    for (float& sum : sums) sum *= shrink;
-    for (int i = 0; i < count; ++i) {
-      const float share = __shfl_sync(~0u, weight, i);
-      total += share;
+    for (int i = 0; i < Rows; ++i) {
+      peaks[i] = -INFINITY, sums[i] = 0;
+      for (float& each : mixed[i]) each = 0;
+    }
+    for (int first = range.first; first < range.end; first += kKeys) {
+      __syncthreads();
+      fetch(p.keys, p.key_type, first, p.depth, depth, pitch, keys);
+      fetch(p.values, p.value_type, first, p.columns, Chunks * 32, Chunks * 32, values);
+      __syncthreads();
+      if (first_row >= p.rows) continue;
+
+      float scores[Rows] = {};
+      for (int d = 0; d < depth; d += 4) {
+        const Pack<float, 4> key = load<4>(keys + lane * pitch + d);
 #pragma unroll
-      for (int j = 0; j < kMostColumns / 32; ++j) {
-        if (lane + 32 * j < p.columns) sums[j] += share * values[i][lane + 32 * j];
+        for (int i = 0; i < Rows; ++i) {
+          const Pack<float, 4> query = load<4>(queries + i * depth + d);
+          for (int k = 0; k < 4; ++k) scores[i] += query[k] * key[k];
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < Rows; ++i) {
+        const float score = p.score(scores[i], sights[i], first + lane);
+        float peak = fmaxf(peaks[i], score);
+        for (int distance = 16; distance; distance /= 2) peak = fmaxf(peak, from_other_lane(peak, distance));
+        const float base = peak == -INFINITY ? 0 : peak, shrink = expf(peaks[i] - base), weight = expf(score - base);
+        weights[i * kKeys + lane] = weight, sums[i] = sums[i] * shrink + weight, peaks[i] = peak;
+        for (float& each : mixed[i]) each *= shrink;
+      }
+      __syncwarp();
+      for (int key = 0; key < kKeys; key += 4) {
+        float value[4][Chunks];
+#pragma unroll
+        for (int k = 0; k < 4 * Chunks; ++k) value[k / Chunks][k % Chunks] = values[key * Chunks * 32 + k * 32 + lane];
+#pragma unroll
+        for (int i = 0; i < Rows; ++i) {
+          const Pack<float, 4> weight = load<4>(weights + i * kKeys + key);
+#pragma unroll
+          for (int k = 0; k < 4 * Chunks; ++k)
+            mixed[i][k % Chunks] += weight[k / Chunks] * value[k / Chunks][k % Chunks];
+        }
+      }
+    }
+    if (is_whole || !p.outsides.data || p.parts > 1) break;
+    bool is_faint = false;
+#pragma unroll
+    for (int i = 0; i < Rows; ++i) is_faint |= first_row < p.rows && !(peaks[i] > p.kFaint);
+    if (!__syncthreads_or(is_faint)) break;
+  }
+
+#pragma unroll
+  for (int i = 0; i < Rows; ++i) {
+    for (int distance = 16; distance; distance /= 2) sums[i] += from_other_lane(sums[i], distance);
+    if (first_row + i >= p.rows) continue;
+    const Query q = p.query(unit, first_row + i);
+    const float factor = p.last_factor(q, peaks[i], sums[i]);
+    float* const partial = p.parts > 1 ? p.partial_row(kTileRows, p.part(), warp * Rows + i) : nullptr;
+    if (partial && !lane) partial[p.columns] = peaks[i], partial[p.columns + 1] = sums[i];
+#pragma unroll
+    for (int c = 0; c < Chunks; ++c) {
+      const int column = c * 32 + lane;
+      if (column >= p.columns) continue;
+      if (partial) {
+        partial[column] = mixed[i][c];
+      } else {
+        write(const_cast<void*>(p.y.data), p.y_type, p.y.at(q) + column, factor == 0 ? 0 : mixed[i][c] * factor);
       }
     }
   }
-  if (blockIdx.x % bands * kWarps + warp >= p.rows) return;
-  const bool is_zero = !p.positions || (p.zeroes_nan && !(total > 0));
-  const int64_t y = p.first(p.y, batch) + row * p.y.down;
-#pragma unroll
-  for (int j = 0; j < kMostColumns / 32; ++j) {
-    if (lane + 32 * j < p.columns)
-      write(p.y.data, p.y.dtype, y + (lane + 32 * j) * p.y.across, is_zero ? 0 : sums[j] / total);
-  }
+  if (p.parts > 1) p.join_parts(kTileRows);
+}
+
+template <int Rows, int Chunks>
+bool try_launch(AttentionProblem p) {
+  const int64_t depth = round_up(p.depth, 4);
+  const int64_t bytes = 4 * (Rows * kWarps * (depth + kKeys) + kKeys * ((depth | 4) + Chunks * 32));
+  if (p.columns > Chunks * 32 || (Rows > 1 && (p.rows <= kWarps * 2 || bytes > device().tape.most_shared_bytes - 1024)))
+    return false;
+  const Grid grid = spread(p, Rows * kWarps, kKeys, kWarps * 32, bytes);
+  return device().tape.launch(attention_kernel<Rows, Chunks>, grid, p), true;
+}
+
+Layout layout_of(const Strided& x) {
+  Layout layout = {};
+  layout.data = x.data;
+  auto stride = [&](int from_end) {
+    const int axis = x.rank - from_end;
+    return axis >= 0 && x.sizes[axis] > 1 ? x.strides[axis] : 0;
+  };
+  for (int i = 0; i < kBatchAxes; ++i) layout.batch[i] = stride(3 + kBatchAxes - i);
+  return layout.head = stride(3), layout.token = stride(2), layout.column = stride(1), layout;
 }
 
 }  // namespace
 
-void attention(Context&, const Operand& queries, const Operand& keys, const Operand& values, const Operand& mask,
-               float scale, bool zeroes_nan, const Operand& y) {
-  const Strided& out = y.view;
-  const int axes = out.rank - 2;
-  Problem p = {Sheets(queries),
-               Sheets(keys),
-               Sheets(values),
-               Sheets(mask),
-               Sheets(y),
-               axes,
-               int(out.sizes[axes]),
-               int(keys.view.sizes[keys.view.rank - 1]),
-               int(values.view.sizes[values.view.rank - 2]),
-               int(out.sizes[axes + 1]),
-               scale,
-               zeroes_nan,
-               {}};
-  int64_t blocks = ceil_div(p.rows, kWarps);
-  for (int axis = 0; axis < axes; ++axis) blocks *= p.batch_sizes[axis] = unsigned(out.sizes[axis]);
-  if (p.y.data) launch(attention_kernel, dim3(unsigned(blocks)), kThreads, 0, p);
+Grid spread(AttentionProblem& p, int tile_rows, int step, int threads, int64_t shared_bytes) {
+  constexpr int kMostParts = 32;
+  Device& gpu = device();
+  p.tiles = int(ceil_div(p.rows, tile_rows));
+  const int64_t blocks = int64_t{p.tiles} * p.units(), steps = most(ceil_div(p.length, step), 1);
+  // Joining costs as much as a few steps, and more with each row.
+  const int64_t least_steps = p.rows <= 16 ? 1 : 4, most_parts = within(gpu.multiprocessors / blocks, 1, kMostParts);
+  const int64_t part_steps = steps <= 2 * least_steps ? steps : most(ceil_div(steps, most_parts), least_steps);
+  p.parts = int(ceil_div(steps, part_steps)), p.part_length = int(least(part_steps * step, INT32_MAX));
+  if (most_parts > 1) {  // as much as any length needs, so that it does not move as a cache grows
+    p.partial =
+        reinterpret_cast<float*>(gpu.scratch(Device::sums, blocks * most_parts * tile_rows * (p.columns + 2) * 4));
+    p.counters = gpu.counters();
+  }
+  return {blocks * p.parts, threads, shared_bytes};
+}
+
+void attention(Context&, const Operand& queries, const Operand& keys, const Operand& values, const Scoring& s,
+               const Operand& y) {
+  const int last = y.rank - 1;
+  int64_t rows = 1;
+  for (int axis = 0; axis < last; ++axis) rows *= y.sizes[axis];
+  if (!rows || !y.sizes[last]) return;
+  if (rows > INT32_MAX / 2) fail("a tensor is too large for a kernel of the GPU");
+  AttentionProblem p = {};
+  p.queries = layout_of(queries), p.keys = layout_of(keys), p.values = layout_of(values), p.y = layout_of(y);
+  p.firsts = layout_of(s.firsts), p.ends = layout_of(s.ends), p.masks = layout_of(s.masks);
+  p.outsides = layout_of(s.outsides), p.sinks = layout_of(s.sinks);
+  p.query_type = queries.dtype, p.key_type = keys.dtype, p.value_type = values.dtype, p.y_type = y.dtype;
+  for (int i = 0; i < kBatchAxes; ++i) {
+    const int axis = y.rank - 3 - kBatchAxes + i;
+    p.batch[i] = axis < 0 ? 1 : int(y.sizes[axis]);
+  }
+  p.group = int(s.sharing_heads), p.key_heads = int(y.sizes[last - 2] / p.group);
+  p.rows = int(y.sizes[last - 1] * p.group), p.length = int(values.sizes[last - 1]);
+  p.depth = int(queries.sizes[last]), p.columns = int(y.sizes[last]);
+  p.scale = s.factor, p.cap = s.cap, p.is_replacing = s.is_replacing, p.is_zeroing = s.is_zeroing;
+  const bool is_launched = try_tensor_core_attention(p) || try_launch<8, 2>(p) || try_launch<1, 2>(p) ||
+                           try_launch<8, 4>(p) || try_launch<1, 4>(p) || try_launch<4, 8>(p) || try_launch<1, 8>(p);
+  if (!is_launched) fail("attention's values are too deep for the GPU's kernels");
 }
 
 }  // namespace gpu

@@ -1,11 +1,15 @@
 #include "cudnn_plan.h"
 
+#include <cudnn.h>
+
 #include <algorithm>
 #include <optional>
 
 namespace NN2CODE_NAMESPACE {
 namespace gpu {
 namespace {
+
+using Descriptor = std::shared_ptr<std::remove_pointer_t<cudnnBackendDescriptor_t>>;
 
 constexpr int kMostSuggestions = 64, kMostPlans = 6;
 constexpr int64_t kMostWorkspaceBytes = int64_t{1} << 30;
@@ -25,14 +29,14 @@ bool is_accepted(cudnnStatus_t status, const char* doing) {
   return check(status, doing), true;
 }
 
-cudnnHandle_t handle() {
+cudnnHandle_t handle(cudaStream_t stream = device().tape.stream) {
   struct Handle : Kept {
     cudnnHandle_t value = nullptr;
     Handle() { check(cudnnCreate(&value), "starting"); }
     ~Handle() override { static_cast<void>(cudnnDestroy(value)); }
   };
   cudnnHandle_t value = device().kept<Handle>({kCudnnHandle}, [] { return std::make_unique<Handle>(); }).value;
-  check(cudnnSetStream(value, device().stream), "choosing the stream");
+  check(cudnnSetStream(value, stream), "choosing the stream");
   return value;
 }
 
@@ -231,14 +235,63 @@ bool is_exact_enough(const Descriptor& configuration, DType dtype) {
   });
 }
 
-}  // namespace
+class Plan {
+ public:
+  // `builder` is finished. The plan refers to the `parts`.
+  Plan(const Builder& builder, std::vector<Descriptor> parts) : plan_(builder.descriptor), parts_(std::move(parts)) {
+    check(cudnnBackendGetAttribute(plan_.get(), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, nullptr,
+                                   &workspace_bytes),
+          "sizing a workspace");
+  }
 
-std::vector<CudnnPlan> CudnnPlan::find(const ConvProblem& p, const Epilogue& e) {
+  // With the code of an engine that was compiled at run time. Empty if cuDNN cannot give it.
+  std::string json() const {
+    auto get = [&](int64_t room, char* to) {
+      int64_t length = 0;
+      const cudnnStatus_t status = cudnnBackendGetAttribute(plan_.get(), CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION,
+                                                            CUDNN_TYPE_CHAR, room, &length, to);
+      return status == CUDNN_STATUS_SUCCESS ? length : 0;
+    };
+    std::string text(static_cast<size_t>(get(0, nullptr)), 0);
+    return !text.empty() && get(static_cast<int64_t>(text.size()), text.data()) ? text : "";
+  }
+
+  void note(const ConvProblem& p, const Epilogue& e) const {
+    const void* bias = bias_as(e, p.outputs, p.y_dtype);
+    device().tape.call(
+        execute, {plan_.get(), device().scratch(Device::library, workspace_bytes), p.x, p.weights, p.y, bias, e.other});
+  }
+
+  int64_t workspace_bytes = 0;
+
+ private:
+  // The plan, its workspace, and then the tensors in the order of their numbers.
+  static void execute(const void* const* arguments, cudaStream_t stream) {
+    std::vector<int64_t> uids;
+    std::vector<const void*> addresses;
+    for (int64_t uid = kX; uid < kFirstVirtual; ++uid) {
+      if (arguments[uid + 1]) uids.push_back(uid), addresses.push_back(arguments[uid + 1]);
+    }
+    Builder pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+    pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, uids)
+        .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses)
+        .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, arguments[1]);
+    check(cudnnBackendFinalize(pack.descriptor.get()), "binding tensors");
+    check(cudnnBackendExecute(handle(stream), const_cast<void*>(arguments[0]), pack.descriptor.get()),
+          "running a convolution");
+  }
+
+  Descriptor plan_;
+  std::vector<Descriptor> parts_;
+};
+
+// The first few that cuDNN suggests; none if it has no engine for this.
+std::vector<Plan> suggested_plans(const ConvProblem& p, const Epilogue& e) {
   const bool activates = e.clamps() || e.activation != Activation::none;
   if (e.is_late || e.scales || (activates && !Graph::mode_of(e)) || (e.other && e.other_dtype != p.y_dtype)) return {};
   Graph builder(p, e);
   const Descriptor graph = builder.finish();
-  std::vector<CudnnPlan> plans;
+  std::vector<Plan> plans;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     if (!builder.is_sound || !plans.empty()) break;
     for (const Descriptor& configuration : suggestions(graph, mode)) {
@@ -247,30 +300,58 @@ std::vector<CudnnPlan> CudnnPlan::find(const ConvProblem& p, const Epilogue& e) 
       plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle())
           .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
       if (!plan.finish()) continue;
-      CudnnPlan found;
-      found.plan_ = plan.descriptor;
-      found.parts_ = builder.parts;
-      found.parts_.push_back(configuration);
-      check(cudnnBackendGetAttribute(found.plan_.get(), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
-                                     nullptr, &found.workspace_bytes_),
-            "sizing a workspace");
-      if (found.workspace_bytes_ <= kMostWorkspaceBytes) plans.push_back(found);
+      std::vector<Descriptor> parts = builder.parts;
+      parts.push_back(configuration);
+      if (plans.emplace_back(plan, parts).workspace_bytes > kMostWorkspaceBytes) plans.pop_back();
     }
   }
   return plans;
 }
 
-void CudnnPlan::run(const ConvProblem& p, const Epilogue& e) const {
-  std::vector<int64_t> uids = {kX, kWeights, kY};
-  std::vector<const void*> addresses = {p.x, p.weights, p.y};
-  if (e.biases) uids.push_back(kBias), addresses.push_back(bias_as(e, p.outputs, p.y_dtype));
-  if (e.other) uids.push_back(kResidual), addresses.push_back(e.other);
-  Builder pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
-  pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, uids)
-      .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses)
-      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, device().scratch(Device::library, workspace_bytes_));
-  check(cudnnBackendFinalize(pack.descriptor.get()), "binding tensors");
-  check(cudnnBackendExecute(handle(), plan_.get(), pack.descriptor.get()), "running a convolution");
+std::vector<Plan> restored_plan(const std::string& json) {
+  Builder plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+  plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle());
+  const bool is_read = !json.empty() && cudnnBackendSetAttribute(
+                                            plan.descriptor.get(), CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION,
+                                            CUDNN_TYPE_CHAR, int64_t(json.size()), json.data()) == CUDNN_STATUS_SUCCESS;
+  if (!is_read || cudnnBackendFinalize(plan.descriptor.get()) != CUDNN_STATUS_SUCCESS) return {};
+  return {Plan(plan, {})};
+}
+
+// Where a convolution without its epilogue stores its sums: in the result, if that has the inputs' type.
+ConvProblem into_sums(ConvProblem p) {
+  if (p.y_dtype != p.x_dtype) p.y = device().scratch(Device::sums, p.pixels() * p.outputs * size_of(p.x_dtype));
+  return p.y_dtype = p.x_dtype, p;
+}
+
+Method<ConvProblem> method_of(const Plan& plan, bool is_fused) {
+  auto run = [=](const ConvProblem& p, const Epilogue& e) {
+    if (is_fused) return plan.note(p, e);
+    const ConvProblem alone = into_sums(p);
+    plan.note(alone, {});
+    apply_epilogue(Tensor(alone.y, alone.y_dtype, {p.pixels(), p.outputs}), e,
+                   Tensor(p.y, p.y_dtype, {p.pixels(), p.outputs}));
+  };
+  return {run, [=] { return (is_fused ? "f" : "a") + plan.json(); }};
+}
+
+}  // namespace
+
+int64_t cudnn_version() { return static_cast<int64_t>(cudnnGetVersion()); }
+
+std::vector<Method<ConvProblem>> cudnn_methods(const ConvProblem& p, const Epilogue& e, const std::string& recipe) {
+  std::vector<Method<ConvProblem>> methods;
+  auto add = [&](const std::vector<Plan>& plans, bool is_fused) {
+    for (const Plan& plan : plans) methods.push_back(method_of(plan, is_fused));
+  };
+  if (!p.inputs()) return {};
+  if (!recipe.empty()) return add(restored_plan(recipe.substr(1)), recipe[0] == 'f'), methods;
+  add(suggested_plans(p, e), true);
+  // cuDNN's best kernels take no epilogue but the usual ones. Sums that go through memory are rounded once more.
+  const bool is_usual = e.activation == Activation::none && !e.scales && !e.is_late && p.groups == 1;
+  if (methods.empty() || (!is_usual && !e.is_empty() && p.x_dtype == p.y_dtype))
+    add(suggested_plans(into_sums(p), {}), false);
+  return methods;
 }
 
 }  // namespace gpu

@@ -1,19 +1,63 @@
 #include "device.h"
 
+#include <string>
+
+#include "transfers.h"
+
 namespace NN2CODE_NAMESPACE {
 namespace gpu {
 
-void check(cudaError_t status, const char* doing) {
-  if (status == cudaSuccess) return;
-  static_cast<void>(cudaGetLastError());  // or the next launch would report it again
-  fail("CUDA failed while %s: %s", doing, cudaGetErrorString(status));
+char* DeviceMemory::reserve(int64_t bytes) {
+  if (data_ && bytes <= bytes_) return data_;
+  bytes = round_up(most(bytes, most(bytes_ + bytes_ / 4, 1)), kCacheLine);
+  if (data_) device().release(std::exchange(data_, nullptr));
+  data_ = device().allocate(bytes), bytes_ = bytes;
+  return data_;
 }
 
-char* DeviceMemory::reserve(int64_t bytes) {
-  if (bytes <= bytes_) return data_;
-  check(cudaFree(data_), "freeing memory");
-  data_ = nullptr, bytes_ = 0;
-  const cudaError_t status = cudaMalloc(reinterpret_cast<void**>(&data_), static_cast<size_t>(bytes));
+Device*& Device::current() {
+  static thread_local Device* running = nullptr;
+  return running;
+}
+
+void Device::enter() {
+  check(cudaSetDevice(number_), "choosing the GPU");
+  current() = this;
+}
+
+void Device::open(cudaStream_t callers_stream) {
+  check(cudaGetDevice(&number_), "looking for a GPU");
+  enter();
+  cudaDeviceProp gpu;
+  check(cudaGetDeviceProperties(&gpu, number_), "looking for a GPU");
+  multiprocessors = gpu.multiProcessorCount, architecture = compiled_architecture();
+  tape.most_shared_bytes = static_cast<int>(gpu.sharedMemPerBlockOptin), tape.overlaps = architecture >= 90;
+  tuning.set_machine(std::string(gpu.name) + " " + std::to_string(multiprocessors) + " " +
+                     std::to_string(architecture) + " " + std::to_string(CUDART_VERSION));
+
+  check(cudaStreamCreateWithFlags(&tape.capture_stream, cudaStreamNonBlocking), "creating a stream");
+  tape.stream = callers_stream;
+  if (!tape.stream) check(cudaStreamCreate(&tape.stream), "creating a stream"), owns_stream_ = true;
+  check(cudaEventCreateWithFlags(&checked_, cudaEventDisableTiming), "creating an event");
+  check(cudaMallocHost(reinterpret_cast<void**>(&fault_), sizeof(Fault)), "allocating memory");
+  *fault_ = {};
+  constexpr size_t kCounterBytes = kCounters * sizeof(unsigned);
+  check(cudaMemsetAsync(counters_.reserve(kCounterBytes), 0, kCounterBytes, tape.stream), "clearing memory");
+}
+
+Device::~Device() {
+  if (tape.stream) static_cast<void>(cudaStreamSynchronize(tape.stream));
+  tape.forget_graphs();
+  while (!kept_.empty()) kept_.erase(std::prev(kept_.end()));
+  if (tape.capture_stream) static_cast<void>(cudaStreamDestroy(tape.capture_stream));
+  if (owns_stream_) static_cast<void>(cudaStreamDestroy(tape.stream));
+  if (checked_) static_cast<void>(cudaEventDestroy(checked_));
+  if (fault_) static_cast<void>(cudaFreeHost(fault_));
+}
+
+char* Device::allocate(int64_t bytes) {
+  void* data = nullptr;
+  const cudaError_t status = cudaMalloc(&data, static_cast<size_t>(bytes));
   if (status == cudaErrorMemoryAllocation) {
     size_t free = 0, total = 0;
     static_cast<void>(cudaGetLastError());
@@ -23,97 +67,53 @@ char* DeviceMemory::reserve(int64_t bytes) {
          static_cast<long long>(total >> 20));
   }
   check(status, "allocating memory");
-  bytes_ = bytes;
-  return data_;
+  owned_[static_cast<char*>(data)] = bytes;
+  return static_cast<char*>(data);
 }
 
-void Recording::clear() {
-  if (graph_) static_cast<void>(cudaGraphExecDestroy(graph_));
-  graph_ = nullptr;
+// It also serves a destructor, whose tape is empty. An error of the stream comes again with the next call.
+void Device::release(char* allocation) {
+  owned_.erase(allocation);
+  const std::unique_ptr<char, cudaError_t (*)(void*)> freed(allocation, cudaFree);
+  tape.play();
+  static_cast<void>(cudaStreamSynchronize(tape.stream));
 }
 
-void Recording::record(const std::function<void()>& work) {
-  Device& gpu = device();
-  clear();
-  check(cudaStreamBeginCapture(gpu.capture_stream, cudaStreamCaptureModeRelaxed), "starting a capture");
-  std::swap(gpu.stream, gpu.capture_stream);
-  cudaGraph_t graph = nullptr;
-  auto end = [&] {
-    return std::swap(gpu.stream, gpu.capture_stream), cudaStreamEndCapture(gpu.capture_stream, &graph);
-  };
-  try {
-    work();
-  } catch (...) {
-    if (end() == cudaSuccess) static_cast<void>(cudaGraphDestroy(graph));
-    static_cast<void>(cudaGetLastError());
-    throw;
-  }
-  check(end(), "ending a capture");
-  const cudaError_t status = cudaGraphInstantiateWithFlags(&graph_, graph, 0);
-  check(cudaGraphDestroy(graph), "freeing a graph");
-  check(status, "preparing a graph");
+void Device::copy(void* to, const void* from, int64_t bytes) { copy_bytes(to, from, bytes); }
+
+bool Device::owns(const void* address) const {
+  const char* byte = static_cast<const char*>(address);
+  auto next = owned_.upper_bound(byte);
+  return next != owned_.begin() && (--next, std::less<const char*>()(byte, next->first + next->second));
 }
 
-void Recording::replay(cudaStream_t stream) const { check(cudaGraphLaunch(graph_, stream), "replaying a graph"); }
-
-Device*& Device::current() {
-  static thread_local Device* running = nullptr;
-  return running;
+void Device::wait() {
+  tape.play();
+  check(cudaStreamSynchronize(tape.stream), "running the model");
+  report_fault();
 }
 
-Device::~Device() {
-  while (!kept_.empty()) kept_.erase(std::prev(kept_.end()));
+void Device::wait_for_checks() {
+  if (!is_checking_) return;
+  tape.play();
+  check(cudaEventSynchronize(checked_), "running the model");
+  report_fault();
 }
 
-char* Device::reserve(DeviceMemory& memory, int64_t bytes) {
-  generation += bytes > memory.bytes();
-  return memory.reserve(bytes);
+void Device::report_fault() {
+  is_checking_ = false;
+  const Fault fault = std::exchange(*fault_, {});
+  if (!fault.what) return;
+  if (fault.size < 0) fail("layer '%s': %s", fault.layer, fault.what);
+  fail("layer '%s': %s (%lld and %lld)", fault.layer, fault.what, static_cast<long long>(fault.index),
+       static_cast<long long>(fault.size));
 }
 
-void* Device::twin(const void* host) {
-  if (!host) return nullptr;
-  for (auto& [block, memory] : twins_) {
-    if (block->holds(host)) return reserve(*memory, block->bytes) + (static_cast<const char*>(host) - block->data);
-  }
-  fail("a tensor lies outside the model's memory");
-}
-
-float Device::time(const std::function<void()>& work) {
-  constexpr int kLaunches = 6, kTrials = 3;
-  work();
-  Recording launches;
-  launches.record([&] {
-    for (int i = 0; i < kLaunches; ++i) work();
-  });
-  struct Event {
-    cudaEvent_t event = nullptr;
-    Event() { check(cudaEventCreate(&event), "creating an event"); }
-    ~Event() { static_cast<void>(cudaEventDestroy(event)); }
-  } start, stop;
-  float best = 1e30f;
-  for (int trial = 0; trial < kTrials; ++trial) {
-    check(cudaEventRecord(start.event, stream), "timing a layer");
-    launches.replay(stream);
-    check(cudaEventRecord(stop.event, stream), "timing a layer");
-    check(cudaEventSynchronize(stop.event), "timing a layer");
-    float milliseconds = 0;
-    check(cudaEventElapsedTime(&milliseconds, start.event, stop.event), "timing a layer");
-    best = milliseconds < best ? milliseconds : best;
-  }
-  return best / kLaunches;
-}
-
-void upload(const Tensor& x) {
-  if (!x.size()) return;
-  check(cudaMemcpyAsync(device().twin(x.data), x.data, x.bytes(), cudaMemcpyHostToDevice, device().stream),
-        "uploading a tensor");
-}
-
-void download(const Tensor& x) {
-  if (!x.size()) return;
-  check(cudaMemcpyAsync(x.data, device().twin(x.data), x.bytes(), cudaMemcpyDeviceToHost, device().stream),
-        "downloading a tensor");
-  check(cudaStreamSynchronize(device().stream), "running the model");
+void Device::settle() {
+  const std::string failure = last_failure();
+  attempt([&] { wait(); });
+  *fault_ = {};
+  attempt([&] { fail("%s", failure.c_str()); });
 }
 
 }  // namespace gpu

@@ -1,7 +1,6 @@
-#include <type_traits>
-
-#include "common.cuh"
 #include "tensor_core_conv.h"
+
+#include "epilogue.cuh"
 
 namespace NN2CODE_NAMESPACE {
 namespace gpu {
@@ -18,45 +17,19 @@ struct Tiling {
   static constexpr int kStageBytes = (Rows + Columns) * kPitch * 2, kSumBytes = Rows * kSumPitch * 4;
 };
 
-#if __CUDA_ARCH__ >= 800
-__device__ inline void copy_or_zero(unsigned to, const void* from, bool exists) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
-}
-
-__device__ inline void load_fragments(unsigned (&r)[4], unsigned address) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-               : "r"(address)
-               : "memory");
-}
-
-#define NN2CODE_MMA(type)                                                    \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])               \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-
-template <class T>
-__device__ inline void multiply_add(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  if constexpr (std::is_same_v<T, __half>) {
-    NN2CODE_MMA("f16");
-  } else {
-    NN2CODE_MMA("bf16");
-  }
-}
-#endif
-
 template <class T, class S>
-__global__ void __launch_bounds__(S::kThreadCount) conv_kernel(ConvProblem p, Epilogue e) {
-#if __CUDA_ARCH__ >= 800
-  extern __shared__ uint4 memory[];
+__global__ void __launch_bounds__(S::kThreadCount)
+    conv_kernel(const __grid_constant__ ConvProblem p, const __grid_constant__ Epilogue e) {
   constexpr int kChunks = S::kDepth / 8, kRowsAtOnce = S::kThreadCount / kChunks, kLoads = S::kRows / kRowsAtOnce;
-  const unsigned shared = static_cast<unsigned>(__cvta_generic_to_shared(memory));
-  const unsigned column_blocks = (p.outputs + S::kColumns - 1) / S::kColumns;
-  const int first_row = blockIdx.x / column_blocks * S::kRows, first_column = blockIdx.x % column_blocks * S::kColumns;
-  const int pixels = p.batch * p.out[1] * p.out[2], depth = p.size[1] * p.size[2] * p.channels;
+  char* const shared = dynamic_shared();
+  const unsigned width = p.channels / p.groups, outputs = p.outputs / p.groups;
+  const unsigned column_blocks = (outputs + S::kColumns - 1) / S::kColumns, outer = blockIdx.x / column_blocks;
+  const int group = outer % p.groups, first_row = outer / p.groups * S::kRows;
+  const int first_column = group * outputs + blockIdx.x % column_blocks * S::kColumns,
+            end_column = (group + 1) * outputs;
+  const int pixels = p.batch * p.out[1] * p.out[2], depth = p.size[1] * p.size[2] * width;
   const int steps = (depth + S::kDepth - 1) / S::kDepth;
-  const bool is_pointwise = depth == p.channels && p.stride[1] * p.stride[2] == 1 && p.in[1] == p.out[1] &&
+  const bool is_pointwise = depth == width && p.stride[1] * p.stride[2] == 1 && p.in[1] == p.out[1] &&
                             p.in[2] == p.out[2] && !p.before[1] && !p.before[2];
 
   // Each thread copies the same eight-element chunk of several rows.
@@ -79,16 +52,16 @@ __global__ void __launch_bounds__(S::kThreadCount) conv_kernel(ConvProblem p, Ep
     const int k = step * S::kDepth + chunk;
 #pragma unroll
     for (int i = row; i < S::kColumns; i += kRowsAtOnce) {
-      const bool exists = k < depth && first_column + i < p.outputs;
+      const bool exists = k < depth && first_column + i < end_column;
       const T* from = static_cast<const T*>(p.weights) + (exists ? (first_column + i) * depth + k : 0);
       copy_or_zero(stage(step) + ((S::kRows + i) * S::kPitch + chunk) * 2, from, exists);
     }
   };
   auto fetch_inputs = [&](int step) {
-    const unsigned k = step * S::kDepth + chunk, tap = is_pointwise ? 0 : k / p.channels,
+    const unsigned k = step * S::kDepth + chunk, tap = is_pointwise ? 0 : k / width,
                    j = is_pointwise ? 0 : tap / p.size[2];
     const int down = j * p.dilation[1], across = (tap - j * p.size[2]) * p.dilation[2];
-    const int offset = (down * p.in[2] + across) * p.channels + k - tap * p.channels;
+    const int offset = (down * p.in[2] + across) * p.channels + (group - tap) * width + k;
 #pragma unroll
     for (int i = 0; i < kLoads; ++i) {
       const bool exists = k < depth && unsigned(top[i] + down) < p.in[1] && unsigned(left[i] + across) < p.in[2];
@@ -101,7 +74,7 @@ __global__ void __launch_bounds__(S::kThreadCount) conv_kernel(ConvProblem p, Ep
 #pragma unroll
   for (int step = 0; step < S::kStages - 1; ++step) {
     if (step < steps) fetch_weights(step), fetch_inputs(step);
-    asm volatile("cp.async.commit_group;");
+    end_copy_group();
   }
 
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
@@ -110,10 +83,10 @@ __global__ void __launch_bounds__(S::kThreadCount) conv_kernel(ConvProblem p, Ep
   const int b_offset = ((S::kRows + warp_column + lane % 8 + lane / 16 * 8) * S::kPitch + lane / 8 % 2 * 8) * 2;
   float sums[S::kDown][S::kAcross][4] = {};
   for (int step = 0; step < steps; ++step) {
-    asm volatile("cp.async.wait_group %0;" ::"n"(S::kStages - 2) : "memory");
+    await_copy_groups<S::kStages - 2>();
     __syncthreads();
     if (const int ahead = step + S::kStages - 1; ahead < steps) fetch_weights(ahead), fetch_inputs(ahead);
-    asm volatile("cp.async.commit_group;");
+    end_copy_group();
 #pragma unroll
     for (int k = 0; k < S::kDepth; k += 16) {
       unsigned a[S::kDown][4], b[4];
@@ -130,7 +103,7 @@ __global__ void __launch_bounds__(S::kThreadCount) conv_kernel(ConvProblem p, Ep
   }
 
   // Through shared memory, so that each thread finishes eight neighbouring channels.
-  float* tile = reinterpret_cast<float*>(memory);
+  float* tile = reinterpret_cast<float*>(shared);
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < S::kDown; ++i) {
@@ -144,58 +117,65 @@ __global__ void __launch_bounds__(S::kThreadCount) conv_kernel(ConvProblem p, Ep
   __syncthreads();
   constexpr int kPacks = S::kColumns / 8, kFinishers = S::kThreadCount / kPacks;
   const int column = threadIdx.x % kPacks * 8;
-  if (threadIdx.x >= kFinishers * kPacks || first_column + column >= p.outputs) return;
-  const Finisher<T> store(e, first_column + column, p.y, p.y_dtype);
+  if (threadIdx.x >= kFinishers * kPacks || first_column + column >= end_column) return;
+  const Finisher<8> finish(e, first_column + column, p.y, p.y_dtype);
 #pragma unroll 2
   for (int i = threadIdx.x / kPacks; i < min(S::kRows, pixels - first_row); i += kFinishers) {
     float x[8];
     read_pack<float>(tile, i * S::kSumPitch + column, x);
-    store(x, int64_t{first_row + i} * p.outputs + first_column + column);
+    finish(x, int64_t{first_row + i} * p.outputs + first_column + column);
   }
-#endif
 }
 
-template <class T, class S>
-void launch_conv(const ConvProblem& p, const Epilogue& e) {
-  const int64_t steps = ceil_div(int64_t{p.size[1]} * p.size[2] * p.channels, S::kDepth);
-  const int bytes = int(most(least(steps, S::kStages) * S::kStageBytes, S::kSumBytes));
-  check(cudaFuncSetAttribute(conv_kernel<T, S>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             int(most(S::kStages * S::kStageBytes, S::kSumBytes))),
-        "preparing a kernel");
-  const dim3 blocks(unsigned(ceil_div(p.pixels(), S::kRows) * ceil_div(p.outputs, S::kColumns)));
-  launch(conv_kernel<T, S>, blocks, S::kThreadCount, bytes, p, e);
-}
+struct Variant {
+  using Kernel = void (*)(ConvProblem, Epilogue);
 
-using Launcher = void (*)(const ConvProblem&, const Epilogue&);
-using Smallest = Tiling<16, 32, 128, 1, 2, 4>;
+  Kernel (*kernel)(DType);
+  int rows, columns, depth, stages, threads, stage_bytes, sum_bytes;
 
-template <class T>
-constexpr Launcher kLaunchers[] = {
-    launch_conv<T, Tiling<128, 128, 32, 4, 2, 4>>,
-    launch_conv<T, Tiling<128, 64, 32, 4, 2, 3>>,
-    launch_conv<T, Tiling<128, 32, 32, 4, 1, 3>>,
-    launch_conv<T, Tiling<64, 96, 32, 2, 2, 3>>,
-    launch_conv<T, Tiling<64, 48, 32, 4, 1, 3>>,
-    launch_conv<T, Tiling<64, 64, 64, 2, 2, 3>>,
-    launch_conv<T, Tiling<64, 32, 64, 4, 1, 4>>,
-    launch_conv<T, Tiling<32, 32, 128, 2, 2, 4>>,
-    launch_conv<T, Smallest>,
+  Grid grid(const ConvProblem& p) const {
+    const int64_t steps = ceil_div(int64_t{p.size[1]} * p.size[2] * (p.channels / p.groups), depth);
+    return {ceil_div(p.pixels(), rows) * p.groups * ceil_div(p.outputs / p.groups, columns), threads,
+            most(least(steps, stages) * stage_bytes, sum_bytes)};
+  }
 };
+
+template <class S>
+Variant variant_of() {
+  auto kernel = [](DType dtype) {
+    return for_half<Variant::Kernel>(dtype, [](auto half) { return conv_kernel<decltype(half), S>; });
+  };
+  return {kernel, S::kRows, S::kColumns, S::kDepth, S::kStages, S::kThreadCount, S::kStageBytes, S::kSumBytes};
+}
+
+const Variant kVariants[] = {
+    variant_of<Tiling<128, 128, 32, 4, 2, 4>>(), variant_of<Tiling<128, 64, 32, 4, 2, 3>>(),
+    variant_of<Tiling<128, 32, 32, 4, 1, 3>>(),  variant_of<Tiling<64, 96, 32, 2, 2, 3>>(),
+    variant_of<Tiling<64, 48, 32, 4, 1, 3>>(),   variant_of<Tiling<64, 64, 64, 2, 2, 3>>(),
+    variant_of<Tiling<64, 32, 64, 4, 1, 4>>(),   variant_of<Tiling<32, 32, 128, 2, 2, 4>>(),
+    variant_of<Tiling<16, 32, 128, 1, 2, 4>>(),  variant_of<Tiling<64, 128, 32, 2, 4, 3>>(),
+};
+
+void run_variant(int variant, const ConvProblem& p, const Epilogue& e) {
+  device().tape.launch(kVariants[variant].kernel(p.x_dtype), kVariants[variant].grid(p), p, e);
+}
 
 }  // namespace
 
-int tensor_core_variants(const ConvProblem& p, const Epilogue& e) {
-  const int64_t inputs = int64_t{p.batch} * p.in[1] * p.in[2] * p.channels,
-                weights = int64_t{p.outputs} * p.size[1] * p.size[2] * p.channels;
-  const bool is_flat = p.in[0] == 1 && p.out[0] == 1 && p.size[0] == 1 && !p.before[0];
-  const bool fits = is_flat && p.groups == 1 && p.x_dtype != float32 &&
-                    most(most(inputs, weights), p.pixels()) < 1 << 30 &&
-                    moves_in_eights(p.channels | p.outputs, {p.x, p.weights, p.y}, e);
-  return fits && architecture_of(conv_kernel<__half, Smallest>) >= 80 ? int(std::size(kLaunchers<__half>)) : 0;
-}
-
-void tensor_core_conv(int variant, const ConvProblem& p, const Epilogue& e) {
-  (p.x_dtype == float16 ? kLaunchers<__half> : kLaunchers<__nv_bfloat16>)[variant](p, e);
+std::vector<Method<ConvProblem>> tensor_core_methods(const ConvProblem& p, const Epilogue& e,
+                                                     const std::string& recipe) {
+  constexpr int kMostWaves = 64;
+  const int64_t weights = int64_t{p.outputs} * p.size[1] * p.size[2] * (p.channels / p.groups);
+  const bool fits = device().architecture >= 80 && p.is_flat() && p.x_dtype != float32 &&
+                    most(most(p.inputs(), weights), p.pixels()) < 1 << 30 &&
+                    moves_in_eights(p.channels / p.groups | p.outputs / p.groups, {p.x, p.weights, p.y}, e);
+  auto applies = [&](int variant) {
+    const Grid grid = kVariants[variant].grid(p);
+    // Small tiles are for layers that cannot fill the GPU, and would take long to time on others.
+    const bool is_hopeless = kVariants[variant].rows <= 32 && grid.blocks > kMostWaves * device().multiprocessors;
+    return fits && !is_hopeless && grid.shared_bytes <= device().tape.most_shared_bytes;
+  };
+  return variants<ConvProblem>(int(std::size(kVariants)), recipe, applies, run_variant);
 }
 
 }  // namespace gpu

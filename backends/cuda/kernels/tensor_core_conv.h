@@ -2,14 +2,14 @@
 // win on large layers, and this one on thin or small ones.
 #pragma once
 
+#include "choice.h"
 #include "windows.h"
 
 namespace NN2CODE_NAMESPACE {
 namespace gpu {
 
-// How many tile shapes can compute this problem; 0 if the kernel does not apply.
-int tensor_core_variants(const ConvProblem& problem, const Epilogue& epilogue);
-void tensor_core_conv(int variant, const ConvProblem& problem, const Epilogue& epilogue);
+std::vector<Method<ConvProblem>> tensor_core_methods(const ConvProblem& p, const Epilogue& e,
+                                                     const std::string& recipe);
 
 }  // namespace gpu
 }  // namespace NN2CODE_NAMESPACE

@@ -61,7 +61,7 @@ def build_for(target, folder, monkeypatch):
     if target == "acl-neon":
         return b"".join(x.read_bytes() for x in acl._compile(folder, manifest, acl.CROSS_TOOLCHAIN, folder.parent))
     monkeypatch.setenv("CUDACXX", sys.executable)
-    monkeypatch.setattr(cuda, "find_libraries", lambda roots: [(folder.parent, library)])
+    monkeypatch.setattr(cuda, "find_libraries", lambda roots, libraries: [(folder.parent, library)])
     return cuda.build_library(folder, manifest, "90").read_bytes()
 
 
