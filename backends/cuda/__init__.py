@@ -22,7 +22,7 @@ from nn2code.backends.schedule.partition import in_stages
 from nn2code.backends.schedule.steps import Plan, Schedule, Step, schedule
 from nn2code.backends.schedule.storage import Storage
 from nn2code.backends.weights import WeightsFile
-from nn2code.mir import Module, Problems
+from nn2code.mir import Module, Problems, Value
 from nn2code.mir.passes import appends, reshapes
 from nn2code.mir.passes.rewriting import Rules, map_graphs
 from nn2code.mir.verifier import verify, verify_graph
@@ -95,7 +95,7 @@ def _partitioned(plain: Schedule, sides: Sides) -> Schedule:
 
 def _after_downloads(steps: Schedule, sides: Sides) -> Iterator[Step]:
     """The host's steps that the GPU has to wait for. The others only work on sizes."""
-    downloaded = set()
+    downloaded: set[Value] = set()
     for step in steps.steps:
         for inner in step.inner:
             yield from _after_downloads(inner, sides)

@@ -89,7 +89,9 @@ def _launch(out: DeviceWriter, nest: Nest) -> None:
     function, arguments = print_kernel(nest, spread, out.alignment)
     if function not in loops:
         shape = ", ".join(str(size) if isinstance(size, int) else "?" for size in nest.sizes)
-        loops[function] = out.program.new_name("kernel", loop_name(out.step)), f"{out.step.kind}, over [{shape}]"
+        telling = [node for node in out.step.nodes if not isinstance(node.op, ops.Cast)] or out.step.nodes
+        name = out.program.new_name("kernel", loop_name(replace(out.step, nodes=telling)))
+        loops[function] = name, f"{out.step.kind}, over [{shape}]"
     grid = (spread.points, spread.points_in_a_block, spread.threads)
     out.launch("launch", "run_loop", f"kernels::{loops[function][0]}", grid, *arguments)
 
@@ -125,8 +127,8 @@ def _fold_weights(weights: np.ndarray, side: int) -> np.ndarray:
 def layer(out: DeviceWriter, plan: Layer, step: Step) -> None:
     op, (y,), e = plan.node.op, step.outputs, plan.epilogue
     x, (weights, *parameters) = _operand(out, step, plan.node.inputs[0]), plan.node.inputs[1:]
-    residuals = {name: stored(step, other) for name in ("residual", "late_residual") if (other := getattr(e, name))}
-    epilogue, data = epilogue_text(out, replace(e, **residuals), "gpu"), weights.data
+    early, late = (other and stored(step, other) for other in (e.residual, e.late_residual))
+    epilogue, data = epilogue_text(out, replace(e, residual=early, late_residual=late), "gpu"), weights.data
     if isinstance(op, ops.BlockMatMul):
         return out.launch("blocks", "block_matmul", x, [op.bits, weights, *parameters], epilogue, y)
     if not isinstance(op, ops.Conv):

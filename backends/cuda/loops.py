@@ -228,7 +228,7 @@ class _Printer:
         """Loads the packs that `roots` need, and then lets `fill` write what happens at each place in them."""
         scope, pack = scope.inner({}), self._spread.pack if has_packs else 1
         loads = [term for term in walk(roots) if isinstance(term, Load)]
-        known = {term: self._kept[term] for term in loads if term in self._kept}
+        known: dict[Term, str] = {term: self._kept[term] for term in loads if term in self._kept}
         for term in loads if pack > 1 else ():
             if term not in known and self._is_packed(term):
                 text, name = self._load(scope, term), self._names.new("in")

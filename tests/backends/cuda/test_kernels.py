@@ -86,7 +86,9 @@ def odd_outputs(net):
 
 
 def gated(net):
-    x = net("LayerNormalization", net("MatMul", net.input(pick(net, 1, 2, 9), 8), net.filter(200, 8).T), net.random(200))
+    x = net(
+        "LayerNormalization", net("MatMul", net.input(pick(net, 1, 2, 9), 8), net.filter(200, 8).T), net.random(200)
+    )
     gate, up = (net("Add", net("MatMul", x, net.filter(40, 200).T), net.random(40)) for _ in range(2))
     return net("MatMul", net("Mul", net("Mul", gate, net("Sigmoid", gate)), up), net.filter(11, 40).T)
 
@@ -106,7 +108,11 @@ def projected_attention(net):
     sources = [net.input(batch, tokens, 16)]
     sources += [sources[0] if tokens == keys else net.input(batch, keys, 16)] * 2
     q, k, v = (
-        net("Transpose", net("Reshape", net("MatMul", x, net.filter(n * depth, 16).T), [0, 0, n, depth]), perm=[0, 2, 1, 3])
+        net(
+            "Transpose",
+            net("Reshape", net("MatMul", x, net.filter(n * depth, 16).T), [0, 0, n, depth]),
+            perm=[0, 2, 1, 3],
+        )
         for x, n in zip(sources, (shared * group, shared, shared), strict=True)
     )
     seen = net.random(batch, 1, tokens, keys) > -1
