@@ -72,7 +72,8 @@ def build_library(folder: Path, manifest: Manifest, architecture: str) -> Path:
     found = find_libraries(library_roots(nvcc), libraries_of(manifest.files))
     # Searched last, since those folders may hold the headers of another release of the toolkit.
     includes = [f"-Xcompiler=-idirafter{headers}" for headers, _ in found]
-    flags = [f"-arch=sm_{architecture}", "-forward-unknown-to-host-compiler"]
+    code = architecture + "a" * (architecture == "90")  # with Hopper's own instructions
+    flags = [f"-gencode=arch=compute_{code},code=sm_{code}", "-forward-unknown-to-host-compiler"]
     device = host.Toolchain((nvcc,), tuple(flags))
     with_libraries = host.Toolchain((nvcc,), (*flags, *includes), release=host.release_of(file for _, file in found))
     with Snapshot(folder, manifest).written() as copy:

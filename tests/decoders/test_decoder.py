@@ -137,7 +137,7 @@ def test_wildcards_keep_a_cache_as_plain_state(target, tmp_path):
         feeds = {"input_ids": ids[:, first:end], "attention_mask": np.ones((1, end), np.int64)}
         (got,) = model({**feeds, "position_ids": np.arange(first, end)[None]}).values()
         np.testing.assert_allclose(got, want[:, first:end], 1e-4, 1e-4)
-    assert target != "cpp" or (folder / "net.cpp").read_text().count("cx.extend(") >= 4
+    assert target == "numpy" or (folder / "net.cpp").read_text().count("cx.extend(") >= 4
 
 
 @each_target
@@ -147,8 +147,7 @@ def test_a_tied_embedding_is_stored_once(narrow, target, tmp_path):
     text = "g (int64[1, 3] ids) => (y) { x = Gather(table, ids)  y = MatMul(x, head) }"
     source = onnx_models.parse(text, table=table, head=table.T.copy())
     folder = nets.convert(source, tmp_path, target, **narrow)
-    copies = 2 if target == "cuda" else 1  # a limit that the manual states
-    assert (folder / "net.weights").stat().st_size < copies * table.nbytes * (0.55 if narrow else 1.1)
+    assert (folder / "net.weights").stat().st_size < table.nbytes * (0.55 if narrow else 1.1)
     want = onnx_models.theirs(source, {"ids": ids})["y"]
     np.testing.assert_allclose(nn2code.load(folder)({"ids": ids})["y"], want, atol=0.4 if narrow else 1e-4)
 

@@ -15,6 +15,7 @@ sys.path.append(str(Path(__file__).parents[1] / "support"))
 
 import arm
 import corpus
+import gpu
 import onnx_models
 import random_graphs
 
@@ -48,7 +49,11 @@ def faults(seeds, target, folder, mode="plain"):
 
 @pytest.mark.parametrize(
     ("target", "first"),
-    [("numpy", 0), ("numpy", 25), ("cpp", 50), ("c", 0), pytest.param("cpp", 75, marks=pytest.mark.slow)],
+    [
+        *[("numpy", 0), ("numpy", 25), ("cpp", 50), ("c", 0)],
+        pytest.param("cpp", 75, marks=pytest.mark.slow),
+        pytest.param("cuda", 0, marks=[pytest.mark.slow, gpu.needed]),
+    ],
 )
 def test_graphs_agree(target, first, tmp_path):
     assert not faults(range(first, first + GRAPHS_IN_A_BUILD), target, tmp_path)

@@ -13,6 +13,7 @@ import pytest
 
 from nn2code.backends.cpp.cache import cached
 from nn2code.backends.cuda import build
+from nn2code.backends.manifest import Manifest
 from nn2code.mir import Error
 
 IS_EMULATED = bool(os.environ.get("NN2CODE_EMULATED_GPU"))
@@ -34,4 +35,9 @@ try:
 except Error as error:
     ABSENT = error.message
 needed = pytest.mark.skipif(bool(ABSENT), reason=ABSENT)
+is_hopper = not ABSENT and not IS_EMULATED and build.gpu_architecture() == "90"
 real_needed = pytest.mark.skipif(bool(ABSENT) or IS_EMULATED, reason=ABSENT or "the GPU is emulated")
+
+
+def library_of(folder):
+    return ctypes.CDLL(str(build.build_library(folder, Manifest.read(folder), build.gpu_architecture())))

@@ -155,6 +155,8 @@ Grid spread(AttentionProblem& p, int tile_rows, int step, int threads, int64_t s
   const int64_t least_steps = p.rows <= 16 ? 1 : 4, most_parts = within(gpu.multiprocessors / blocks, 1, kMostParts);
   const int64_t part_steps = steps <= 2 * least_steps ? steps : most(ceil_div(steps, most_parts), least_steps);
   p.parts = int(ceil_div(steps, part_steps)), p.part_length = int(least(part_steps * step, INT32_MAX));
+  p.by_parts = Divisor(p.parts), p.by_units = Divisor(p.units()), p.by_heads = Divisor(p.key_heads);
+  p.by_group = Divisor(p.group), p.by_batch[0] = Divisor(p.batch[1]), p.by_batch[1] = Divisor(p.batch[2]);
   if (most_parts > 1) {  // as much as any length needs, so that it does not move as a cache grows
     p.partial =
         reinterpret_cast<float*>(gpu.scratch(Device::sums, blocks * most_parts * tile_rows * (p.columns + 2) * 4));
@@ -183,6 +185,9 @@ void attention(Context&, const Operand& queries, const Operand& keys, const Oper
   p.rows = int(y.sizes[last - 1] * p.group), p.length = int(values.sizes[last - 1]);
   p.depth = int(queries.sizes[last]), p.columns = int(y.sizes[last]);
   p.scale = s.factor, p.cap = s.cap, p.is_replacing = s.is_replacing, p.is_zeroing = s.is_zeroing;
+  const Layout& m = p.masks;
+  p.adds_mask_in_pairs = m.column == 1 && !p.is_replacing && alignment_of(m.data) >= 8 &&
+                         (m.token | m.head | m.batch[0] | m.batch[1] | m.batch[2]) % 2 == 0;
   const bool is_launched = try_tensor_core_attention(p) || try_launch<8, 2>(p) || try_launch<1, 2>(p) ||
                            try_launch<8, 4>(p) || try_launch<1, 4>(p) || try_launch<4, 8>(p) || try_launch<1, 8>(p);
   if (!is_launched) fail("attention's values are too deep for the GPU's kernels");

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "attention.h"
+#include "divisor.cuh"
 #include "loop.cuh"
 
 namespace NN2CODE_NAMESPACE {
@@ -35,6 +36,8 @@ struct Sight {
   int first, end;
   float outside;
   const float* mask;
+
+  __device__ bool has(int key) const { return key >= first && key < end; }
 };
 
 struct AttentionProblem {
@@ -47,25 +50,28 @@ struct AttentionProblem {
   DType query_type, key_type, value_type, y_type;
   int batch[kBatchAxes], key_heads, group, rows, length, depth, columns;
   int tiles, parts, part_length;
+  Divisor by_parts, by_units, by_heads, by_group, by_batch[kBatchAxes - 1];
   float scale, cap;
-  int is_replacing, is_zeroing;
+  int is_replacing, is_zeroing, adds_mask_in_pairs, unused;
 
   // Later tiles come first: with a causal mask they take longest.
-  __device__ int tile() const { return tiles - 1 - blockIdx.x / parts / units(); }
-  __device__ int part() const { return blockIdx.x % parts; }
-  __host__ __device__ unsigned units() const { return batch[0] * batch[1] * batch[2] * key_heads; }
+  __device__ int tile() const { return tiles - 1 - by_units.quotient(team()); }
+  __device__ unsigned team() const { return by_parts.quotient(blockIdx.x); }  // the blocks that share a tile's keys
+  __device__ int part() const { return blockIdx.x - team() * parts; }
+  unsigned units() const { return batch[0] * batch[1] * batch[2] * key_heads; }
 
   // Its head is that of the keys.
   __device__ Query unit() const {
-    const unsigned number = blockIdx.x / parts % units(), all = number / key_heads;
-    return {{int(all / batch[2] / batch[1]), int(all / batch[2] % batch[1]), int(all % batch[2])},
-            int(number % key_heads),
-            0};
+    unsigned rest = team();
+    rest = by_units.take_remainder(rest);
+    const int head = by_heads.take_remainder(rest), inner = by_batch[1].take_remainder(rest),
+              middle = by_batch[0].take_remainder(rest);
+    return {{int(rest), middle, inner}, head, 0};
   }
   // A row past the last stands for the last.
   __device__ Query query(Query q, int row) const {
-    const unsigned number = min(row, rows - 1);
-    return q.head = q.head * group + number % group, q.token = number / group, q;
+    unsigned rest = min(row, rows - 1);
+    return q.head = q.head * group + by_group.take_remainder(rest), q.token = rest, q;
   }
 
   __device__ Sight sight(const Query& q) const {
@@ -80,7 +86,7 @@ struct AttentionProblem {
     if (key >= length) return -INFINITY;
     float x = product * scale;
     if (cap) x = tanhf(x / cap) * cap;
-    const float mask = key < s.first || key >= s.end ? s.outside : s.mask ? s.mask[key * masks.column] : 0;
+    const float mask = !s.has(key) ? s.outside : s.mask ? s.mask[key * masks.column] : 0;
     return is_replacing && mask != 0 ? mask : x + mask;
   }
 
@@ -95,7 +101,7 @@ struct AttentionProblem {
   }
 
   __device__ float* partial_row(int tile_rows, int part, int row) const {
-    return partial + (int64_t(blockIdx.x / parts * parts + part) * tile_rows + row) * (columns + 2);
+    return partial + (int64_t(team() * parts + part) * tile_rows + row) * (columns + 2);
   }
 
   // Every thread calls it once its block's partial rows are written. The last block of a tile joins the parts.
@@ -103,7 +109,7 @@ struct AttentionProblem {
     __shared__ bool is_last;
     __threadfence();
     __syncthreads();
-    if (!threadIdx.x) is_last = atomicInc(counters + blockIdx.x / parts, parts - 1) == unsigned(parts - 1);
+    if (!threadIdx.x) is_last = atomicInc(counters + team(), parts - 1) == unsigned(parts - 1);
     __syncthreads();
     if (!is_last) return;
     __threadfence();

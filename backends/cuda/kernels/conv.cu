@@ -1,6 +1,7 @@
 #include "conv.h"
 
 #include "cudnn_plan.h"
+#include "hopper_conv.h"
 #include "narrow_groups.h"
 #include "tensor_core_conv.h"
 #include "transfers.h"
@@ -55,8 +56,9 @@ void direct_conv(const ConvProblem& p, const Epilogue& e) { launch_each(direct_k
 void run(const ConvProblem& p, const Epilogue& e) {
   Key key = p.key(kConvChoice);
   key.push_back(cudnn_version());
-  run_fastest<ConvProblem>(key, {{'t', tensor_core_methods}, {'g', narrow_group_methods}, {'d', cudnn_methods}},
-                           direct_conv, p, e);
+  run_fastest<ConvProblem>(
+      key, {{'t', tensor_core_methods}, {'h', hopper_methods}, {'g', narrow_group_methods}, {'d', cudnn_methods}},
+      direct_conv, p, e);
 }
 
 }  // namespace

@@ -95,6 +95,7 @@ void Device::wait() {
 
 void Device::wait_for_checks() {
   if (!is_checking_) return;
+  if (run_waits) return wait();
   tape.play();
   check(cudaEventSynchronize(checked_), "running the model");
   report_fault();

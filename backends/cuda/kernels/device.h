@@ -20,6 +20,9 @@ class DeviceMemory {
   // Growing loses the contents.
   char* reserve(int64_t bytes);
   char* data() const { return data_; }
+  bool holds(const void* address) const {
+    return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(data_) < static_cast<uint64_t>(bytes_);
+  }
 
  private:
   char* data_ = nullptr;
@@ -32,7 +35,16 @@ struct Kept {
 };
 
 // The first number of a key. Handles come first, so that they are destroyed last.
-enum KeptKind { kCudnnHandle, kCublasHandle, kConvChoice, kDepthwiseChoice, kMatmulChoice, kNarrowBias, kResizeTaps };
+enum KeptKind {
+  kCudnnHandle,
+  kCublasHandle,
+  kConvChoice,
+  kDepthwiseChoice,
+  kMatmulChoice,
+  kNarrowBias,
+  kResizeTaps,
+  kHopperMarker
+};
 
 // Host memory in which a kernel leaves the run's first failure. The texts are the host's.
 struct Fault {
@@ -49,6 +61,7 @@ class Device final : public Accelerator {
   Tuning tuning;
   DeviceMemory arena, weights;
   bool allows_tf32 = false;
+  bool run_waits = false;  // whether the current run ends by waiting for all its work
   int multiprocessors = 0;
   int architecture = 0;  // such as 80 or 90: what the kernels were compiled for, which may be older than the GPU
 
@@ -73,7 +86,8 @@ class Device final : public Accelerator {
   template <class Kernel, class... Arguments>
   void launch_check(Kernel kernel, const Grid& grid, const Arguments&... arguments) {
     tape.launch(kernel, grid, arguments..., fault_);
-    tape.cut_here(checked_), is_checking_ = true;
+    if (!run_waits) tape.cut_here(checked_);
+    is_checking_ = true;
   }
   // These play the tape, and fail if a check has. The first waits for all of it, the second for the checks alone.
   void wait();

@@ -123,6 +123,7 @@ __device__ inline float exp_of_negative(float x) { return quick_exp2(x * kLog2E)
 __device__ inline float sigmoid(float x) { return quick_reciprocal(1 + quick_exp2(x * -kLog2E)); }
 __device__ inline float silu(float x) { return x * sigmoid(x); }
 __device__ inline float gelu_tanh(float x) { return x * sigmoid(x * (1.59576912f + 0.0713548163f * x * x)); }
+__device__ inline float hard_swish(float x) { return x * fminf(fmaxf(x * (1.0f / 6) + 0.5f, 0), 1); }
 
 // With formula 7.1.26 of Abramowitz and Stegun's handbook for half of erfc.
 __device__ inline float gelu(float x) {

@@ -69,8 +69,7 @@ class Finisher {
     const Activation usual = dtype_ == float32 || e_.scales ? Activation::none : e_.activation;
     if (usual == Activation::silu) return each(x, [](float v, int) { return quick::silu(v); });
     if (usual == Activation::gelu) return each(x, [](float v, int) { return quick::gelu(v); });
-    if (usual == Activation::hard_swish)
-      return each(x, [](float v, int) { return v * fminf(fmaxf(v * (1.0f / 6) + 0.5f, 0), 1); });
+    if (usual == Activation::hard_swish) return each(x, [](float v, int) { return quick::hard_swish(v); });
     Floats<N> all = {};
     each(all.at, [&](float, int j) { return x[j]; });
     all = epilogue_tail(e_.activation, e_.slopes, e_.scales, e_.shifts, channel_, all);

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "cublas_plan.h"
+#include "hopper_conv.h"
 #include "matvec.h"
 #include "tensor_core_conv.h"
 #include "transfers.h"
@@ -48,11 +49,12 @@ ConvProblem as_conv(const Product& p) {
           Tensor(p.y, p.y_dtype, {1, p.rows, p.columns})};
 }
 
+template <auto* ConvMethods>
 std::vector<Method<Product>> own_methods(const Product& p, const Epilogue& e, const std::string& recipe) {
   const bool is_dense = !p.a.is_transposed && p.b.is_transposed && p.a.leading == p.depth && p.b.leading == p.depth;
   std::vector<Method<Product>> methods;
   if (p.batches > 1 || !is_dense || p.rows > INT32_MAX) return methods;
-  for (const Method<ConvProblem>& method : tensor_core_methods(as_conv(p), e, recipe))
+  for (const Method<ConvProblem>& method : ConvMethods(as_conv(p), e, recipe))
     methods.push_back({[=](const Product& q, const Epilogue& f) { method.run(as_conv(q), f); }, method.recipe});
   return methods;
 }
@@ -80,7 +82,9 @@ void multiply(const Operand& a, const Operand& b, DType dtype, const Epilogue& e
   Key key = {kMatmulChoice, cublas_version(), dtype, y.dtype, batches, p.rows, depth, p.columns, alignment_of(p.y)};
   for (const Matrices& m : {p.a, p.b})
     key.insert(key.end(), {alignment_of(m.data), m.leading, m.batch_stride, m.is_transposed});
-  run_fastest<Product>(key, {{'t', own_methods}, {'b', cublas_methods}}, refuse, p, e);
+  run_fastest<Product>(
+      key, {{'t', own_methods<tensor_core_methods>}, {'h', own_methods<hopper_methods>}, {'b', cublas_methods}}, refuse,
+      p, e);
 }
 
 }  // namespace

@@ -109,13 +109,13 @@ void Session::run(int32_t index, const nn2code_tensor* inputs, nn2code_tensor* o
   running = this, signature_ = index, given_ = inputs, wanted_ = outputs;
 
   // The host's part checks every input, but reads only those on the host.
-  bool must_wait = device_.owns_stream();
+  device_.run_waits = device_.owns_stream();
   for (int i = 0; i < signature.input_count; ++i) {
     if (!i && model_.chunk && inputs[i].on_device) fail("a decoder takes its tokens from the host");
     host_inputs_[i] = inputs[i];
     host_inputs_[i].on_device = 0;
     if (inputs[i].on_device) host_inputs_[i].strides = nullptr;
-    must_wait |= !inputs[i].on_device;
+    device_.run_waits |= !inputs[i].on_device;
   }
   for (int i = 0; i < signature.output_count; ++i) {
     if (outputs[i].data == edges_[i].view && outputs[i].shape == edges_[i].shape) outputs[i].data = nullptr;
@@ -126,7 +126,7 @@ void Session::run(int32_t index, const nn2code_tensor* inputs, nn2code_tensor* o
     const nn2code_tensor& result = results_[i];
     deliver(Tensor(result.data, signature.outputs[i].dtype, result.shape, result.rank), result, outputs[i], edges_[i]);
   }
-  must_wait ? device_.wait() : device_.tape.play();
+  device_.run_waits ? device_.wait() : device_.tape.play();
   device_.tuning.save();
 }
 

@@ -82,12 +82,17 @@ class Tape {
   static cudaError_t start_with(const cudaLaunchConfig_t& config, const void* kernel, void** arguments,
                                 std::index_sequence<I...>) {
     return cudaLaunchKernelEx(&config, reinterpret_cast<void (*)(Parameters...)>(const_cast<void*>(kernel)),
-                              *static_cast<const Parameters*>(arguments[I])...);
+                              unpacked<Parameters>(arguments[I])...);
+  }
+  // The tape may align it less than its type asks.
+  template <class Parameter>
+  static Parameter unpacked(const void* argument) {
+    alignas(Parameter) char bytes[sizeof(Parameter)];
+    return *static_cast<const Parameter*>(std::memcpy(bytes, argument, sizeof bytes));
   }
 
   template <class Parameter>
   void add(const Parameter& argument) {
-    static_assert(alignof(Parameter) <= sizeof(int64_t));
     std::memcpy(room_for(sizeof argument), &argument, sizeof argument);
   }
   void begin(const void* function, Start start, const Grid& grid);

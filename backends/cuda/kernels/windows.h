@@ -37,6 +37,10 @@ struct ConvProblem {
   int64_t pixels() const { return int64_t{batch} * out[0] * out[1] * out[2]; }
   int64_t inputs() const { return int64_t{batch} * in[0] * in[1] * in[2] * channels; }
   bool is_flat() const { return in[0] == 1 && out[0] == 1 && size[0] == 1 && !before[0]; }
+  bool is_pointwise() const {
+    auto is_kept = [&](int i) { return size[i] == 1 && stride[i] == 1 && in[i] == out[i] && !before[i]; };
+    return is_kept(0) && is_kept(1) && is_kept(2);
+  }
 
   Key key(KeptKind kind) const {
     Key key = {kind,

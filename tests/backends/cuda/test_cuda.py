@@ -32,11 +32,19 @@ def detector():
 def test_convert_says_what_runs_on_the_host_and_narrows_only_between_layers(tmp_path):
     folder = nets.convert(detector().model, tmp_path, "cuda", fp16=True)
     code = (folder / "net.cpp").read_text()
-    assert code.count("cx.arena(nn::float16") == 2  # after the first layer and after the pooling
+    assert code.count("gpu::arena(nn::float16") == 2  # after the first layer and after the pooling
     assert code.count("gpu::download") == 1
     command = ["nn2code", "convert", tmp_path / "net.onnx", "-o", folder, "--target", "cuda"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "NonZero: 'nonzero" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("op", "libraries"), [("Conv", {"cudnn"}), ("MatMul", {"cublasLt"}), ("Add", set())])
+def test_a_folder_links_only_the_libraries_that_it_calls(op, libraries, tmp_path):
+    net = nets.Net()
+    folder = nets.convert(net.output(net(op, net.input(4, 3, 3, 3), net.random(4, 3, 3, 3))).model, tmp_path, "cuda")
+    project = (folder / "CMakeLists.txt").read_text()
+    assert {name for name in ("cudnn", "cublasLt") if f"NAMES {name}" in project} == libraries
 
 
 def test_the_default_architectures_include_jetson_orin(tmp_path):
@@ -60,7 +68,7 @@ def test_run_without_a_gpu_says_so_before_it_builds(tmp_path):
 def test_generated_code_compiles_and_links(tmp_path):
     roots = build.library_roots(shutil.which("nvcc"))
     try:
-        build.find_libraries(roots)
+        build.find_libraries(roots, ["cudnn", "cublasLt"])
     except Error as error:
         pytest.skip(str(error))
     net = detector()
@@ -69,7 +77,7 @@ def test_generated_code_compiles_and_links(tmp_path):
     places = ";".join(map(str, roots))
     settings = [
         f"-DCUDNN_ROOT={places}",
-        "-DCMAKE_CUDA_ARCHITECTURES=90-real",
+        "-DCMAKE_CUDA_ARCHITECTURES=90a-real",
         "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror -Ofast",
         "-DCMAKE_CUDA_FLAGS=--use_fast_math -Xcompiler=-ffast-math",
         "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
@@ -153,7 +161,7 @@ def test_detectors_find_the_same_objects_in_fp16(name, tmp_path):
     np.testing.assert_allclose(got["scores"], want["scores"], atol=0.01)
 
 
-@gpu.needed
+@gpu.real_needed
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="compute-sanitizer is not installed")
 def test_compute_sanitizer_is_clean(tmp_path, monkeypatch):
     monkeypatch.setattr(problems, "CHANNELS", (3, 8, 24, 40))

@@ -8,10 +8,13 @@ import nets
 import numpy as np
 import problems
 import pytest
+import tuning_files
 from onnx_models import theirs
 from problems import image, ints, pick
 
-pytestmark = gpu.needed
+import nn2code
+
+pytestmark = [gpu.needed, pytest.mark.slow]
 each_flag = pytest.mark.parametrize("flag", ["fp16", "bf16"])
 
 
@@ -20,13 +23,18 @@ def many(kind, count, seed=0, opset=20):
     return net.output(*(kind(net) for _ in range(count)))
 
 
-def assert_within_rounding(net, flag, folder, steps=3):
-    got = nets.load(net.model, folder, "cuda", **{flag: True})(net.inputs)
-    step = float(ml_dtypes.finfo(np.float16 if flag == "fp16" else ml_dtypes.bfloat16).eps)
-    for name, want in theirs(net.model, net.inputs).items():
+def assert_rounded(got, wanted, flag):
+    allowed = 3 * float(ml_dtypes.finfo(np.float16 if flag == "fp16" else ml_dtypes.bfloat16).eps)
+    for name, want in wanted.items():
         assert got[name].shape == want.shape
-        assert np.linalg.norm(got[name] - want) <= steps * step * np.linalg.norm(want), name
-        assert np.abs(got[name] - want).max(initial=0) <= 4 * steps * step * np.abs(want).max(initial=0), name
+        assert np.linalg.norm(got[name] - want) <= allowed * np.linalg.norm(want), name
+        assert np.abs(got[name] - want).max(initial=0) <= 4 * allowed * np.abs(want).max(initial=0), name
+
+
+def assert_within_rounding(net, flag, folder):
+    assert_rounded(
+        nets.load(net.model, folder, "cuda", **{flag: True})(net.inputs), theirs(net.model, net.inputs), flag
+    )
     return (folder / "net-cuda" / "net.cpp").read_text()
 
 
@@ -101,9 +109,45 @@ def test_16_bit_kernels(kind, flag, tmp_path):
     assert kind is not patches or "gpu::conv" not in code and "gpu::first_conv" not in code
 
 
+def dense(net):
+    """On a real GPU, large enough for a block to take several tiles."""
+    channels, outputs = pick(net, 8, 40, 64, 136), pick(net, 8, 24, 96, 200)
+    window, strides = pick(net, ([1, 1], [1, 1]), ([1, 1], [2, 2]), ([3, 3], [1, 1]), (ints(net, 1, 4, 2), [2, 3]))
+    geometry = window, strides, ints(net, 1, 2, 2), ints(net, 0, 2 * (window != [1, 1]), 4)
+    sizes = ints(net, *((7, 9) if gpu.IS_EMULATED else pick(net, (7, 30), (90, 200))), 2)
+
+    def middle(x, shape):
+        y, shape = problems.convolve(net, x, shape, outputs, *geometry)
+        return problems.convolve(net, y, shape, outputs, [1, 1], [1, 1], [1, 1], [0] * 4)
+
+    def with_residual(x, shape):
+        y = net("Conv", x, net.filter(channels, channels, *window), net.random(channels), auto_pad="SAME_UPPER")
+        return middle(net(pick(net, "Relu", "Gelu", "HardSwish", "Identity"), net("Add", y, x)), shape)
+
+    return between_layers(net, pick(net, middle, with_residual), channels, sizes)
+
+
+@each_flag
+@pytest.mark.parametrize(
+    ("kind", "family", "count"), [(dense, "t", 10), (dense, "h", 7), (depthwise, "s", 4), (grouped, "g", 2)]
+)
+def test_every_kernel_that_tuning_may_choose(kind, family, count, flag, tmp_path):
+    if family == "h" and not gpu.is_hopper:
+        pytest.skip("the GPU is no Hopper")
+    net = many(kind, 3 if gpu.IS_EMULATED else 12, seed=int(flag == "fp16"))
+    assert_within_rounding(net, flag, tmp_path)
+    file, want = tmp_path / "net-cuda" / "net.tuning", theirs(net.model, net.inputs)
+    chosen = tuning_files.read(file)
+    for variant in range(count):
+        # Where a recipe does not apply, the layer is tuned again.
+        tuning_files.write(file, dict.fromkeys(chosen, recipe := f"{family}{variant}".encode()))
+        assert_rounded(nn2code.load(file.parent)(net.inputs), want, flag)
+        assert recipe in tuning_files.read(file).values()
+
+
 def projected_attention(net):
     shared, group, depth = pick(net, 1, 2), pick(net, 1, 1, 3), pick(net, 8, 32, 40, 64, 64, 80, 128, 136)
-    tokens, keys = pick(net, (1, 300), (2, 2), (17, 200), (70, 70), (150, 150))
+    tokens, keys = pick(net, (1, 300), (2, 2), (17, 200), (70, 70), (150, 150), (40, 530))
     batch = 6 if depth == 64 and tokens == 150 else pick(net, 1, 2)  # enough to fill an emulated GPU
     sources = [net.input(batch, tokens, 16)]
     sources += [sources[0] if tokens == keys else net.input(batch, keys, 16)] * 2

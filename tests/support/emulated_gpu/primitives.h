@@ -32,6 +32,7 @@ inline unsigned min(unsigned a, unsigned b) { return std::min(a, b); }
 inline int max(int a, int b) { return std::max(a, b); }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
+inline unsigned __umulhi(unsigned a, unsigned b) { return unsigned(uint64_t{a} * b >> 32); }
 inline float __ldcg(const float* from) { return *from; }
 inline void __threadfence() {}
 inline void __syncthreads() { emulated::await(emulated::block.all); }
