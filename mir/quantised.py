@@ -12,8 +12,9 @@ from nn2code.mir.builder import Builder
 from nn2code.mir.dims import Dim, ceil_div
 from nn2code.mir.errors import require
 from nn2code.mir.graph import Value
+from nn2code.mir.kernels import fixed_point
 from nn2code.mir.kernels.elementwise import round_away
-from nn2code.mir.types import FLOAT32
+from nn2code.mir.types import FLOAT32, INT32
 
 Bounds = tuple[int, int]
 
@@ -197,3 +198,13 @@ def binary(b: Builder, fn: str, first: Value, second: Value, grids: tuple[Grid, 
     op = ops.QuantisedMultiply(*fields) if fn == "mul" else ops.QuantisedAdd(*fields, fn == "sub")
     rank = max(first.rank, second.rank)
     return b.add(op, b.with_rank(first, rank), b.with_rank(second, rank))
+
+
+def softmax(b: Builder, x: Value, scale: float, dtype: np.dtype, log: bool) -> Value:
+    """Over the last axis of bytes, as TFLite computes it."""
+    q, e = fixed_point.split_multiplier(min(scale * 2**26, 2**31 - 1))
+    gaps = np.arange(256)
+    counts = gaps <= 31 * 2.0 ** (26 - int(e))
+    exponents = fixed_point.scale_twice(-gaps * counts, q, e)
+    table = np.where(counts, [fixed_point.fixed_exp(exponents, 5), exponents], [[0], [-(2**31)]])
+    return b.add(ops.QuantisedSoftmax(dtype, log), x, b.constant(table, INT32))

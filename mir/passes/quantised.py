@@ -55,7 +55,7 @@ def _bytes(x: Value) -> tuple[Value, Grid] | None:
     return found if found and found[0].dtype in BYTES else None
 
 
-def _only_selects(op: Op) -> bool:
+def only_selects(op: Op) -> bool:
     """Whether every result is one of the first input's values, so that the op commutes with a rising function."""
     if isinstance(op, ops.PoolOp):
         sides = zip(op.window * 2, op.padding_before + op.padding_after, strict=True)
@@ -75,7 +75,7 @@ def _without_repeats(array: np.ndarray) -> np.ndarray:
 
 @rule(ops.Reshape, ops.Transpose, ops.Slice, ops.Gather, ops.PoolOp, ops.Resize)
 def sink_dequantize(b: Rewriter, op: Op, x: Value, *rest: Value) -> Value | None:
-    if (found := _dequantised(x)) and _only_selects(op):
+    if (found := _dequantised(x)) and only_selects(op):
         return quantised.dequantize(b, b.add(op, found[0], *rest), found[1])
     if not (parts := made_by(x, ops.Dequantize)):
         return None
@@ -114,7 +114,7 @@ def raise_quantize(b: Rewriter, op: ops.Quantize, x: Value, scale: Value, zero: 
     node, grid = x.producer, _grid(scale, zero)
     if node is None or grid is None or not b.has_one_reader(x):
         return None
-    if isinstance(node.op, ops.Reshape | ops.Transpose | ops.PoolOp) and _only_selects(node.op):
+    if isinstance(node.op, ops.Reshape | ops.Transpose | ops.PoolOp) and only_selects(node.op):
         b.absorb(node)
         return b.add(node.op, _quantize(b, op, node.inputs[0], grid))
     if isinstance(node.op, ops.Concat):

@@ -12,7 +12,6 @@ from nn2code.frontends.tflite.model import Scales
 from nn2code.frontends.tflite.registry import converts, converts_quantised
 from nn2code.frontends.tflite.tables import single
 from nn2code.mir import InvalidModel, Unsupported, Value, layers, ops, quantised, require
-from nn2code.mir.kernels import fixed_point as fixed
 from nn2code.mir.kernels.elementwise import round_away
 from nn2code.mir.quantised import Grid
 from nn2code.mir.types import FLOAT32, HALVES, INT8, INT16, INT32, is_float
@@ -123,12 +122,7 @@ def quantised_softmax(op: Layer, x: Value, *, beta: float = 0.0) -> Value:
         inverses = tables.knots(lambda v: 1 / (1 + v), Grid(INT16, 1 / 65535, -32768), output, real)
         multiplier = scale * beta / (10 / 65535)
         return b.add(ops.QuantisedSoftmax16(multiplier), x, b.constant(np.stack([powers, inverses])))
-    q, e = fixed.split_multiplier(min(beta * scale * 2**26, 2**31 - 1))
-    gaps = np.arange(256)
-    counts = gaps <= 31 * 2.0 ** (26 - int(e))
-    exponents = fixed.scale_twice(-gaps * counts, q, e)
-    table = np.where(counts, [fixed.fixed_exp(exponents, 5), exponents], [[0], [-(2**31)]])
-    return b.add(ops.QuantisedSoftmax(op.output().dtype, op.name == "LOG_SOFTMAX"), x, b.constant(table, INT32))
+    return quantised.softmax(b, x, beta * scale, op.output().dtype, op.name == "LOG_SOFTMAX")
 
 
 @converts("L2_NORMALIZATION")
