@@ -7,7 +7,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
     from os import PathLike
 
     from nn2code.backends import Model
@@ -18,13 +17,19 @@ __all__ = ["Error", "convert", "load"]
 
 
 def convert(
-    files: str | PathLike[str] | Iterable[str | PathLike[str]],
+    files: object,
     folder: str | PathLike[str],
     target: str = "cpp",
     name: str | None = None,
+    *,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
     **options: Any,
 ) -> list[str]:
     """Compiles the model in `files` into `folder`, and returns notes on the choices made.
+
+    `files` is a path or several, or a `torch.nn.Module` with `example_inputs` and optional `dynamic_shapes`, an
+    `ExportedProgram`, an `ONNXProgram`, an `onnx.ModelProto` or a Keras model.
 
     `options` are those of `nn2code convert`, such as `input_dims={"x": (1, 3, None, None)}`, `input_values={"rate":
     16000}`, `outputs=["pool5"]`, `states={"h_out": "h_in"}` and `fp16=True`. Raises `Error` for a bad model or option.
@@ -34,7 +39,8 @@ def convert(
     from nn2code.conversion import Conversion
     from nn2code.options import Options
 
-    return Conversion.of(files, Options(target=target, name=name, **options)).write(Path(folder))
+    chosen = Options(target=target, name=name, **options)
+    return Conversion.of(files, chosen, example_inputs, dynamic_shapes).write(Path(folder))
 
 
 def load(folder: str | PathLike[str], threads: int | None = None) -> Model:

@@ -13,11 +13,11 @@ import numpy as np
 from nn2code.backends.manifest import Manifest, SignatureInfo
 from nn2code.files import MARK, replacing_file
 from nn2code.frontends.options import listed
-from nn2code.mir import Error, Signature
+from nn2code.mir import Error, Port, Signature, Value
 from nn2code.mir.types import BFLOAT16, is_float
 
 Arrays = dict[str, np.ndarray]
-_PICTURES = (".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".bmp", ".tif", ".tiff", ".webp")
+PICTURES = (".png", ".jpg", ".jpeg", ".pgm", ".ppm", ".bmp", ".tif", ".tiff", ".webp")
 _Named = TypeVar("_Named", Signature, SignatureInfo)
 
 
@@ -48,6 +48,13 @@ def choose_signature(signatures: Sequence[_Named], name: str | None) -> _Named:
 def input_slots(manifest: Manifest, signature: str | None) -> list[Slot]:
     ports = choose_signature(manifest.signatures, signature).inputs
     return [Slot(port.name, np.dtype(port.dtype), port.shape, port.alias, port.image) for port in ports]
+
+
+def slots_of(ports: Sequence[Port], values: Sequence[Value]) -> list[Slot]:
+    shapes = ([size if isinstance(size, int) else None for size in x.shape] for x in values)
+    return [
+        Slot(p.name, np.dtype(x.dtype), s, p.alias, p.image) for p, x, s in zip(ports, values, shapes, strict=False)
+    ]
 
 
 def describe(array: np.ndarray) -> dict[str, Any]:
@@ -87,15 +94,18 @@ def read_arrays(path: Path, slots: Sequence[Slot]) -> Arrays:
     return {name: x if x.dtype.isnative else x.astype(x.dtype.newbyteorder()) for name, x in arrays.items()}
 
 
-def read_inputs(path: Path, slots: Sequence[Slot]) -> Arrays:
-    """An array for each slot, from an .npz or .npy file, or a picture. Names every misfit at once."""
+def read_inputs(path: Path, slots: Sequence[Slot], *, resizes: bool = False) -> Arrays:
+    """An array for each slot, from an .npz or .npy file, or a picture. Names every misfit at once.
+
+    With `resizes`, a picture is stretched to the size of a slot that has one.
+    """
     is_array = path.suffix.lower() in (".npz", ".npy") or zipfile.is_zipfile(path)
     takes_image = len(slots) == 1 and (slots[0].image or slots[0].dtype == np.uint8 and len(slots[0].shape) in (3, 4))
-    if not is_array and not takes_image and path.suffix.lower() in _PICTURES:
+    if not is_array and not takes_image and path.suffix.lower() in PICTURES:
         wanted = ", ".join(f"{slot.name!r} ({slot})" for slot in slots)
         hint = "convert with --image-input NAME, and give any other input a value with --input-value"
         raise Error(f"{path} is a picture, but the model takes {wanted}", hint=hint)
-    arrays = _read_image(path, slots[0]) if takes_image and not is_array else read_arrays(path, slots)
+    arrays = _read_image(path, slots[0], resizes) if takes_image and not is_array else read_arrays(path, slots)
     faults = []
     for slot in slots:
         if (x := arrays.get(slot.name)) is None:
@@ -107,11 +117,14 @@ def read_inputs(path: Path, slots: Sequence[Slot]) -> Arrays:
     return {slot.name: arrays[slot.name] for slot in slots}
 
 
-def _read_image(path: Path, slot: Slot) -> Arrays:
+def _read_image(path: Path, slot: Slot, resizes: bool) -> Arrays:
     from nn2code import pictures
 
     channels = 3 if slot.image == "nv12" or slot.shape[-1] not in (1, 4) else slot.shape[-1]
     pixels = pictures.read(path, channels or 3, slot.dtype)
+    height, width = slot.shape[-2:] if slot.image == "nv12" else slot.shape[-3:-1]
+    if resizes and height and width:
+        pixels = pictures.resized(pixels, height * 2 // 3 if slot.image == "nv12" else height, width)
     pixels = pictures.as_nv12(pixels) if slot.image == "nv12" else pixels
     return {slot.name: pixels[None] if len(slot.shape) > pixels.ndim else pixels}
 

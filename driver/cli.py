@@ -13,7 +13,7 @@ import typer
 from nn2code.commands import bench, convert, inspect, run, setup_acl, terminal, verify
 
 app = typer.Typer(
-    help="Compile Caffe, Caffe2, TFLite and ONNX models to standalone source code.",
+    help="Compile PyTorch, Keras, Caffe, Caffe2, TFLite and ONNX models to standalone source code.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -1,14 +1,15 @@
 """One conversion: files and options, handed to a frontend and then to a target."""
 
-import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
-from nn2code import backends, frontends
+from nn2code import backends, frontends, quantising
 from nn2code.backends import names
 from nn2code.folders import replacing
+from nn2code.frontends.exporting import Source
+from nn2code.frontends.exporting.export import ExportOptions
 from nn2code.frontends.image import take_frames
 from nn2code.frontends.image.options import ImageOptions
 from nn2code.frontends.options import ReadOptions, listed
@@ -17,21 +18,18 @@ from nn2code.mir import Error, Module
 from nn2code.mir.dims import MAX_SIZE, spelling_for_users
 from nn2code.mir.types import BFLOAT16, FLOAT16
 from nn2code.options import Options
-
-PathLike = str | os.PathLike[str]
+from nn2code.quantising.report import Report
+from nn2code.tracing import require_open_sizes
 
 
 @dataclass(frozen=True)
 class Conversion:
-    files: tuple[Path, ...]
+    source: Source
     options: Options
 
     @classmethod
-    def of(cls, files: PathLike | Iterable[PathLike], options: Options) -> Self:
+    def of(cls, model: object, options: Options, example_inputs: Any = None, dynamic_shapes: Any = None) -> Self:
         """Refuses bad options before any file is read."""
-        paths = tuple(map(Path, [files] if isinstance(files, str | os.PathLike) else files))
-        if not paths:
-            raise Error("no model file is given")
         if options.target not in backends.TARGETS:
             raise Error(f"there is no target {options.target!r}; the targets are {listed(backends.TARGETS)}")
         backends.check_machine(options.target, options.machine)
@@ -45,11 +43,18 @@ class Conversion:
             raise Error(f"--context takes a number of tokens from 1 to {MAX_SIZE:,}, and needs --decoder")
         if options.decoder and options.target not in ("cpp", "numpy", "cuda"):
             raise Error(f"--decoder needs open sizes, which the {options.target} target lacks", hint="use --target cpp")
+        quantising.check_options(options)
         shapes = {name: (size,) if isinstance(size, int) else size for name, size in options.input_dims.items()}
         options = replace(options, input_dims=shapes)
         if isinstance(options.outputs, str):
             options = replace(options, outputs=[options.outputs])
-        return cls(paths, options)
+        if isinstance(options.keep_float, str):
+            options = replace(options, keep_float=[options.keep_float])
+        return cls(Source(model, ExportOptions(example_inputs, dynamic_shapes, shapes)), options)
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.source.files
 
     def changed(self, **options: Any) -> Self:
         return replace(self, options=replace(self.options, **options))
@@ -58,8 +63,15 @@ class Conversion:
         states = without_wildcards(self.options.states, self.files)
         return replace(ReadOptions(**self._shared_with(ReadOptions)), states=states)
 
+    def read(self, progress: Callable[[str], None] = lambda doing: None) -> Module:
+        return self.read_with_report(progress)[0]
+
     @spelling_for_users()
-    def read(self) -> Module:
+    def read_with_report(self, progress: Callable[[str], None]) -> tuple[Module, Report | None]:
+        """The report is that of --int8."""
+        return quantising.quantise(self._read_floats(), self.options, progress)
+
+    def _read_floats(self) -> Module:
         image, options = ImageOptions(**self._shared_with(ImageOptions)), self.read_options()
         if options.decoder:
             module = frontends.read(self.files, options)
@@ -67,13 +79,13 @@ class Conversion:
             hidden = [name for name in options.states if options.outputs and name not in options.outputs]
             module = frontends.read(self.files, replace(options, outputs=[*options.outputs, *hidden]))
             module = connect_states(module, options.states, hidden)
+        if export := self.source.export:
+            require_open_sizes(export)
         return take_frames(module, image, is_narrowed=self.options.fp16 or self.options.bf16)
 
     def target_options(self) -> backends.TargetOptions:
-        # The largest file names the model, so that the order of the files does not matter.
-        largest = max(self.files, key=lambda path: (path.stat().st_size, path.name))
         options = self._shared_with(backends.TargetOptions)
-        options["name"] = self.options.name or names.model_name(largest.stem)
+        options["name"] = self.options.name or names.model_name(self.source.name)
         options["weights_dtype"] = FLOAT16 if self.options.fp16 else BFLOAT16 if self.options.bf16 else None
         return backends.TargetOptions(**options)
 
@@ -81,7 +93,9 @@ class Conversion:
     def write(self, folder: Path, progress: Callable[[str], None] = lambda doing: None) -> list[str]:
         with replacing(folder) as staging:
             progress("Reading the model")
-            module = self.read()
+            module, report = self.read_with_report(progress)
+            if report:
+                report.write(staging)
             progress(f"Optimising and writing {self.options.target}")
             notes = backends.generate(module, staging, self.target_options())
         return list(dict.fromkeys([*module.notes, *notes]))

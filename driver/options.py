@@ -58,6 +58,13 @@ def numbers(text: str) -> Any:
     return items[0] if len(items) == 1 else items
 
 
+def share(text: str) -> float:
+    try:
+        return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        raise ValueError(f"{text!r} is no share such as 0.02 or 2%") from None
+
+
 def lowerings(files: Sequence[str]) -> dict[str, Callable[..., Any]]:
     from nn2code.frontends.lowerings import load_lowerings
 
@@ -123,6 +130,22 @@ class Options:
     scale: float | Sequence[float] | None = option(None, "--scale", str, "A,B,C", "Then divide by this.", numbers)
     fp16: bool = option(False, "--fp16", bool, None, "Store weights as float16.")
     bf16: bool = option(False, "--bf16", bool, None, "Store weights as bfloat16.")
+    int8: bool = option(False, "--int8", bool, None, "Quantise weights and activations; needs --calibrate.")
+    calibrate: str | Path | None = option(
+        None, "--calibrate", str, "SAMPLES", "Real inputs: an .npz of many, or a folder of .npz files or pictures."
+    )
+    weights: str | None = option(
+        None, "--weights", str, "int8|int4", "Quantise only the weights of products and embeddings."
+    )
+    keep_float: Sequence[str] = option(
+        (), "--keep-float", list[str], "LAYER", "Do not quantise this layer; * stands for any text."
+    )
+    max_error: float | None = option(
+        None, "--max-error", str, "2%", "With --int8, keep layers in float until the error is no larger.", share
+    )
+    integer_only: bool = option(
+        False, "--integer-only", bool, None, "With --int8, use no floats at all, not even as inputs and outputs."
+    )
     tf32: bool = option(False, "--tf32", bool, None, "On cuda, let tensor cores round float32 operands to 10 bits.")
     exact_integers: bool = option(False, "--exact-integers", bool, None, "On ACL, run 8-bit layers on exact kernels.")
     exact_activations: bool = option(

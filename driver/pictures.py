@@ -25,6 +25,11 @@ def read(path: Path, channels: int, dtype: np.dtype) -> np.ndarray:
     return (np.rint(pixels) if dtype.kind in "iu" else pixels).astype(dtype)
 
 
+def resized(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    planes = (Image.fromarray(plane) for plane in np.moveaxis(pixels, -1, 0))
+    return np.stack([np.asarray(plane.resize((width, height), Image.Resampling.BILINEAR)) for plane in planes], -1)
+
+
 def _white(image: Image.Image, path: Path) -> int:
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         bits, *_ = image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (16,))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nn2code import backends
 from nn2code.backends.manifest import PortInfo
@@ -67,6 +67,8 @@ class Survey:
 
 def survey(conversion: Conversion) -> Survey:
     outline = read_outline(conversion.files)
+    if (export := conversion.source.export) and export.framework:
+        outline = replace(outline, format=export.framework)
     try:
         module = conversion.read()
     except Error as error:

@@ -10,14 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from nn2code import backends, dynamic_range, rounding
-from nn2code.arrays import Arrays, Slot, choose_signature, random_inputs, read_arrays, read_inputs
+from nn2code.arrays import Arrays, Slot, choose_signature, random_inputs, read_arrays, read_inputs, slots_of
 from nn2code.comparison import Comparison, Tolerance
 from nn2code.conversion import Conversion
 from nn2code.frontends.options import listed
 from nn2code.frontends.questions import kept_axes_note
-from nn2code.mir import Error, Module, Port, Value, probing
+from nn2code.mir import Error, Module, Value, probing
 from nn2code.mir.interpreter import Interpreter
 from nn2code.peers import Peer, find_peer, own_flags, without_own_flags
+from nn2code.quantising.report import Distance, percent
 
 INTERPRETER = "nn2code's unoptimised interpreter"
 _ROUNDING_NOTE = (
@@ -29,7 +30,7 @@ _ROUNDING_NOTE = (
 @dataclass
 class Fault:
     stage: str
-    """"expectation", "frontend", "pass" or "target"."""
+    """"expectation", "frontend", "quantising", "pass" or "target"."""
     name: str
     """Of the pass or target."""
     layer: str | None
@@ -65,7 +66,7 @@ class Verifier:
     ) -> None:
         self.conversion, self.progress = conversion, progress
         progress("Reading the model")
-        self.module = conversion.read()
+        self.module = conversion.read(progress)
         self.signature = choose_signature(self.module.signatures, signature)
         self.target = conversion.target_options()
         # ACL chooses Winograd's method by itself.
@@ -79,7 +80,7 @@ class Verifier:
     def verify(self, inputs: Path | None, expect: Path | None) -> Verdict:
         if self.target.target == "cpp" and (layers := dynamic_range.rounded_by_choice(self.module)):
             return self._verify_rounded(inputs, expect, layers)
-        slots = _slots(self.signature.inputs, self.signature.graph.inputs)
+        slots = slots_of(self.signature.inputs, self.signature.graph.inputs)
         if expect and slots and not inputs:
             raise Error("--expect needs --inputs, the inputs that gave those outputs")
         self.inputs = read_inputs(inputs, slots) if inputs else self._make_up(slots)
@@ -95,7 +96,14 @@ class Verifier:
             earlier = self._fault_before_target(expected, verdict.wrong, is_users=expect is not None)
             verdict.fault = earlier or self._bisect("target", self.target.target, verdict.wrong[0], self._run_target)
         self._vouch_for_reading(verdict)
+        self._note_distance_from_floats(got)
         return verdict
+
+    def _note_distance_from_floats(self, got: Arrays) -> None:
+        if self.conversion.options.weights:
+            for name, want in self._interpret(self.conversion.changed(weights=None).read()).items():
+                distance = percent(Distance().add(got[name], want).error)
+                self.notes.append(f"with --weights, output {name!r} is {distance} from the float model's")
 
     def _verify_rounded(self, inputs: Path | None, expect: Path | None, layers: set[str]) -> Verdict:
         """First with exact activations, at the usual tolerance. The code that rounds them is then held to that."""
@@ -247,7 +255,7 @@ class Verifier:
 
     def _read_expected(self, path: Path) -> Arrays:
         names = [port.name for port in self.signature.outputs]
-        expected = read_arrays(path, _slots(self.signature.outputs, self.signature.graph.outputs))
+        expected = read_arrays(path, slots_of(self.signature.outputs, self.signature.graph.outputs))
         if expected.keys().isdisjoint(names):
             raise Error(f"{path} holds none of the outputs {listed(names)}, but {listed(expected)}")
         if missing := [name for name in names if name not in expected]:
@@ -339,19 +347,6 @@ class Verifier:
         last = graph.outputs[[port.name for port in self.signature.outputs].index(output)]
         first = probing.first_wrong(last, candidates, is_wrong)
         return Fault(stage, name, _layer_of(first), seen[first].summary if first in seen else f"it gives {output!r}")
-
-
-def _slots(ports: Sequence[Port], values: Sequence[Value]) -> list[Slot]:
-    return [
-        Slot(
-            port.name,
-            np.dtype(x.dtype),
-            [size if isinstance(size, int) else None for size in x.shape],
-            port.alias,
-            port.image,
-        )
-        for port, x in zip(ports, values, strict=False)
-    ]
 
 
 def _layer_of(value: Value) -> str | None:

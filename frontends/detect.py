@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from nn2code.frontends import foreign
 from nn2code.mir.errors import InvalidModel
 
 
@@ -22,6 +23,8 @@ class Kind(Enum):
     CAFFEMODEL = "a caffemodel"
     CAFFE2_TEXT = "a Caffe2 net in text form"
     CAFFE2_BINARY = "a Caffe2 net"
+    PT2 = "a PyTorch exported program"
+    KERAS = "a Keras model"
     NO_LAYERS = "a net with no layers"  # all that the init net of a Caffe2 model without weights holds
 
 
@@ -33,8 +36,10 @@ _FORMATS = {
     Kind.CAFFE2_TEXT: "caffe2",
     Kind.CAFFE2_BINARY: "caffe2",
     Kind.NO_LAYERS: "caffe2",
+    Kind.PT2: "pytorch",
+    Kind.KERAS: "keras",
 }
-_EXPECTED = "give one .onnx or .tflite, a Caffe .prototxt and .caffemodel, or a Caffe2 predict net and init net"
+_EXPECTED = "give one .onnx, .tflite, .pt2 or .keras, a Caffe .prototxt and .caffemodel, or Caffe2's two nets"
 _TO_ONNX = "export the model to ONNX with the framework that made it"
 _TO_TFLITE = "convert the model to TFLite or ONNX first"
 _UNPACK = "unpack it and give the model inside"
@@ -50,10 +55,10 @@ _FOREIGN_BINARY = [
     (rb"7z\xbc\xaf", "a 7z archive", _UNPACK),
     (rb"Rar!\x1a", "a RAR archive", _UNPACK),
     (rb".{257}ustar[\0 ]", "a tar archive", _UNPACK),
-    (rb"\x89HDF\r\n", "an HDF5 file, such as a Keras model", _TO_TFLITE),
-    (rb"GGUF", "a GGUF file", _TO_ONNX),
-    (rb'.{4}\0{4}\{\s*"', "a safetensors file, which holds weights and no graph", _TO_ONNX),
-    (rb"\x80[\x02-\x05]", "a Python pickle, such as a PyTorch checkpoint", _TO_ONNX),
+    (rb"\x89HDF\r\n", "an HDF5 file, such as a Keras model", foreign.HDF5),
+    (rb"GGUF", "a GGUF file", foreign.GGUF),
+    (rb'.{4}\0{4}\{\s*"', "a safetensors file, which holds weights and no graph", foreign.SAFETENSORS),
+    (rb"\x80[\x02-\x05]", "a Python pickle, such as a PyTorch checkpoint", foreign.CHECKPOINT),
     (rb"\x93NUMPY", "a NumPy array", _EXPECTED),
     (rb".{4}ORTM", "a model in ONNX Runtime's own .ort format", "give the .onnx that it was made from"),
     (rb".{4}ET\d\d", "an ExecuTorch program", _TO_ONNX),
@@ -77,7 +82,7 @@ _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 
 
 def detect(paths: Sequence[Path]) -> str:
-    """Returns "caffe", "caffe2", "onnx" or "tflite" for the files of one model, in any order."""
+    """Names the format of the files of one model, in any order. It runs nothing that they hold."""
     if not paths:
         raise InvalidModel("no model file was given", hint=_EXPECTED)
     kinds = [identify(path) for path in paths]
@@ -97,9 +102,7 @@ def identify(path: Path) -> Kind:
     """Tells what a file is from its first bytes and the outline of its protobuf fields."""
     try:
         if path.is_dir():
-            if (path / "saved_model.pb").exists():
-                raise _foreign(path, "a TensorFlow SavedModel", _TO_TFLITE)
-            raise _foreign(path, "a directory", _EXPECTED)
+            raise _foreign(path, *_describe_folder(path))
         if path.exists() and not path.is_file():
             raise _foreign(path, "a pipe or device", "save the model to a file first")
         if path.stat().st_size == 0:
@@ -123,7 +126,7 @@ def _identify_content(path: Path, data: mmap.mmap) -> Kind:
             raise InvalidModel(f"{path}: the TFLite model is truncated", hint=_FETCH)
         return Kind.TFLITE
     if head.lstrip(b"\0").startswith(b"PK\3\4"):
-        raise _foreign(path, *_describe_zip(path))
+        return _identify_zip(path)
     for pattern, what, hint in _FOREIGN_BINARY:
         if re.match(pattern, head, re.DOTALL):
             raise _foreign(path, what, hint)
@@ -138,17 +141,37 @@ def _identify_content(path: Path, data: mmap.mmap) -> Kind:
     return _identify_text(path, head.decode("utf-8-sig", "replace"))
 
 
-def _describe_zip(path: Path) -> tuple[str, str]:
+def _describe_folder(path: Path) -> tuple[str, str]:
+    names = {each.name.lower() for each in path.iterdir()}
+    if names & {"saved_model.pb", "saved_model.pbtxt"}:
+        return "a TensorFlow SavedModel", foreign.SAVED_MODEL
+    if "model.weights.h5" in names and "config.json" in names:
+        return "an unzipped Keras model", foreign.HDF5
+    if "config.json" in names:
+        return "a Hugging Face model's folder", foreign.HUGGING_FACE
+    return "a directory", _EXPECTED
+
+
+def _identify_zip(path: Path) -> Kind:
     try:
         with zipfile.ZipFile(path) as archive:
-            names = {name.rpartition("/")[2] for name in archive.namelist()}
+            members = archive.namelist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        return "a truncated zip archive", _FETCH
+        raise _foreign(path, "a truncated zip archive", _FETCH) from None
+    names = {name.rpartition("/")[2] for name in members}
+    if "archive_format" in names and any("/aotinductor/" in name for name in members):
+        raise _foreign(path, "a program that AOTInductor has compiled", "save it with torch.export.save instead")
+    if names & {"archive_format", "serialized_exported_program.json"}:
+        return Kind.PT2
+    if {"config.json", "metadata.json"} <= set(members) and names & {"model.weights.h5", "model.weights.npz"}:
+        return Kind.KERAS
+    if {"data.pkl", "constants.pkl"} <= names:
+        raise _foreign(path, "a PyTorch TorchScript archive", foreign.TORCHSCRIPT)
     if "data.pkl" in names:
-        return "a PyTorch checkpoint or TorchScript archive", _TO_ONNX
+        raise _foreign(path, "a PyTorch checkpoint, which holds no graph", foreign.CHECKPOINT)
     if "model.weights.h5" in names:
-        return "a Keras model", _TO_TFLITE
-    return "a zip archive", _UNPACK
+        raise _foreign(path, "a Keras model that is repacked or lacks some of its files", _FETCH)
+    raise _foreign(path, "a zip archive", _UNPACK)
 
 
 def _identify_text(path: Path, text: str) -> Kind:
@@ -260,7 +283,7 @@ def _without_graph(path: Path, data: mmap.mmap, first: dict[tuple[int, int], _Fi
     if end == len(data) and (2, _VARINT) in first:
         return _foreign(path, "a single tensor", _EXPECTED)
     if first.keys() == {(1, _VARINT), (2, _BYTES)} and first[2, _BYTES].end - first[2, _BYTES].start > 200:
-        return _foreign(path, "a TensorFlow SavedModel", _TO_TFLITE)
+        return _foreign(path, "a TensorFlow SavedModel", foreign.SAVED_MODEL)
     if (3, _BYTES) in first and first[3, _BYTES].end < end and (4, _VARINT) in first:
         return _foreign(path, "a Caffe solver state", "give the .caffemodel that was saved with it")
     if first[1, _VARINT].start == 1 and end >= len(data):

@@ -20,6 +20,7 @@ def convert(
 
     from nn2code.backends.manifest import Manifest
     from nn2code.conversion import Conversion
+    from nn2code.quantising.report import Report
 
     with terminal.progress() as progress:
         notes = Conversion.of(files, options).write(folder, progress)
@@ -28,6 +29,8 @@ def convert(
     if json:
         report = {key: getattr(manifest, key) for key in ("target", "name", "arena_bytes", "flash_bytes", "files")}
         signatures = [asdict(signature) for signature in manifest.signatures]
+        if options.int8:
+            report["quantisation"] = asdict(Report.read(folder))
         return terminal.print_json({**report, "signatures": signatures, "bytes": size, "notes": notes})
     terminal.notes(notes)
     is_stated = manifest.arena_bytes is not None and manifest.flash_bytes is None

@@ -138,6 +138,6 @@ def _write_page(path: Path, conversion: "Conversion", found: "Survey", targets: 
         (role, "\n".join(f"{port.name}: {port.type_text}" for port in ports))
         for role, ports in (("Inputs", first.inputs), ("Outputs", first.outputs))
     ]
-    text = page.page(", ".join(file.name for file in conversion.files), edges + _facts(found, targets), views)
+    text = page.page(", ".join(file.name for file in conversion.source.paths), edges + _facts(found, targets), views)
     with replacing_file(path) as temporary:
         temporary.write_bytes(text.encode() + MARK)

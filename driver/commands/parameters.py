@@ -14,7 +14,8 @@ from nn2code.options import Flag, Options
 Files = Annotated[
     list[Path],
     typer.Argument(
-        metavar="FILE...", help="An .onnx or .tflite, a Caffe .prototxt and .caffemodel, or Caffe2's two nets."
+        metavar="FILE...",
+        help="An .onnx, .tflite, .pt2 or .keras, a Caffe .prototxt and .caffemodel, or Caffe2's two nets.",
     ),
 ]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that convert wrote.")]

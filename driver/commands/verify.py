@@ -1,4 +1,4 @@
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +12,7 @@ _AT_FAULT = {
     "expectation": "the expected values, or the inputs given for them",
     "frontend": "the reading of the model, before any optimisation",
     "pass": "the pass {!r}",
+    "quantising": "the quantisation, or inputs unlike its samples",
     "target": "the target {!r}",
 }
 
@@ -27,24 +28,41 @@ def verify(
     dump: Annotated[
         Path | None, typer.Option("--dump", metavar="FILE", help="Check what a build with NN2CODE_DUMP recorded.")
     ] = None,
+    folder: Annotated[
+        Path | None, typer.Option("-o", "--folder", metavar="DIR", help="Check this folder, which --int8 made.")
+    ] = None,
     signature: Signature = None,
     rtol: Annotated[float | None, typer.Option("--rtol", metavar="R", min=0, help="Relative tolerance.")] = None,
     atol: Annotated[float | None, typer.Option("--atol", metavar="A", min=0, help="Absolute tolerance.")] = None,
     json: Json = False,
 ) -> None:
     """Check the generated code's results, and find the first layer that is wrong."""
+    from nn2code.backends.manifest import Manifest
     from nn2code.conversion import Conversion
     from nn2code.dumps import DumpVerifier
     from nn2code.mir import Error
+    from nn2code.quantising.verification import QuantisedVerifier
     from nn2code.verification import Verifier
 
     if dump and (inputs or signature):
         raise Error("a dump holds its own inputs and signature; leave out --inputs and --signature")
     if dump and options.target == "numpy":
         raise Error("the numpy target writes no dumps")
+    if dump and folder:
+        raise Error("choose one of --dump and --folder")
+    if made := next((path for path in files if (path / "manifest.json").is_file()), None):
+        hint = f"give the model's own files; for a folder that --int8 made, add --folder {made}"
+        raise Error(f"{made} is a folder that convert wrote, which does not hold the model to compare with", hint=hint)
     with terminal.progress() as progress:
+        options = replace(options, int8=True) if folder and options.calibrate else options
         settings = Conversion.of(files, options), signature, rtol, atol, progress
-        verdict = DumpVerifier(*settings).check(dump, expect) if dump else Verifier(*settings).verify(inputs, expect)
+        if dump:
+            verdict = DumpVerifier(*settings).check(dump, expect)
+        elif options.int8 or folder:
+            verdict = QuantisedVerifier(*settings).check(folder, inputs, expect)
+        else:
+            verdict = Verifier(*settings).verify(inputs, expect)
+        options = replace(options, target=Manifest.read(folder).target) if folder else options
     if json:
         terminal.print_json({"matches": verdict.matches, "target": options.target, **asdict(verdict)})
     else:

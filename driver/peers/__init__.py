@@ -46,7 +46,9 @@ def find_peer(conversion: Conversion) -> Peer:
     if format not in _PEERS:
         raise Error("only --expect can give the framework's own results for a Caffe or Caffe2 model")
     peer, module, package = _PEERS[format]
-    if not find_spec(module):
+    if (export := conversion.source.export) and export.run:
+        peer = Peer(export.framework, "framework")
+    elif not find_spec(module):
         raise Error(f"to compare with {peer.name}, install it: pip install {package}")
     if flags := own_flags(conversion):
         raise Error(f"{peer.name} has nothing like {flags}")
@@ -55,12 +57,14 @@ def find_peer(conversion: Conversion) -> Peer:
 
 def own_flags(conversion: Conversion) -> str:
     """The given options that change the results in a way that no runtime has."""
-    given = [field for field in ("image_input", "tflite_micro") if getattr(conversion.options, field)]
+    given = [
+        field for field in ("image_input", "tflite_micro", "int8", "weights") if getattr(conversion.options, field)
+    ]
     return " and ".join(f"--{field.replace('_', '-')}" for field in given)
 
 
 def without_own_flags(conversion: Conversion) -> Conversion:
-    return conversion.changed(**asdict(ImageOptions()), tflite_micro=False)
+    return conversion.changed(**asdict(ImageOptions()), tflite_micro=False, int8=False, weights=None)
 
 
 def fixed_input(conversion: Conversion, name: str, dtype: np.dtype, shape: Sequence[int | None] | None) -> np.ndarray:
