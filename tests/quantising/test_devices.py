@@ -1,0 +1,45 @@
+"""A trained Caffe model, quantised here, on Arm's targets under emulation."""
+
+import arm
+import corpus
+import numpy as np
+import pytest
+from float_nets import distance, real_outputs
+from programs import need
+
+import nn2code
+
+pytestmark = pytest.mark.slow
+
+
+def moved(crops, count):
+    """Mirrored, shifted and dimmed copies. None is one of the crops themselves."""
+    rng = np.random.default_rng(0)
+    for i in range(count):
+        x = np.roll(crops[i % len(crops)], rng.choice([-4, -2, 2, 4], 2), (1, 2))
+        yield (x[:, :: rng.choice([1, -1])] * np.float32(rng.uniform(0.7, 1)))[None]
+
+
+@pytest.mark.parametrize(
+    ("target", "machine", "integer_only"),
+    [
+        ("c", "cortex-m4", False),
+        ("c", "cortex-m0", True),
+        pytest.param("acl-neon", "any", False, marks=pytest.mark.arm),
+    ],
+)
+def test_mtcnn_still_finds_the_face(target, machine, integer_only, tmp_path):
+    case = corpus.case("caffe", "real_mtcnn_onet")
+    need("arm-none-eabi-gcc", "qemu-system-arm") if target == "c" else arm.require_acl()
+    crops = case.inputs["data"]
+    np.savez(tmp_path / "samples.npz", data=list(moved(crops, 60)))
+    options = {"machine": machine, "integer_only": integer_only, "input_dims": {"data": (1, 3, 48, 48)}}
+    nn2code.convert(case.files, tmp_path / "out", target, int8=True, calibrate=tmp_path / "samples.npz", **options)
+    model = nn2code.load(tmp_path / "out", threads=1)
+    names = [port.name for port in model.manifest.signatures[0].outputs]
+    results = zip(*(real_outputs(model, {"data": crop[None]}) for crop in crops), strict=True)
+    got, want = dict(zip(names, map(np.concatenate, results), strict=True)), case.outputs
+    print({name: distance(got[name], want[name]) for name in names}, got["prob1"], want["prob1"])
+    assert got["prob1"].argmax(1).tolist() == want["prob1"].argmax(1).tolist()
+    assert np.abs(got["prob1"] - want["prob1"]).max() < 0.05
+    assert np.abs(got["conv6-3"] - want["conv6-3"]).max() * 48 < 1, "a landmark has moved by a pixel"
