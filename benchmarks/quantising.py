@@ -4,6 +4,7 @@ Needs the torch extra, transformers, timm, scikit-image and scikit-learn.
 """
 
 import argparse
+import contextlib
 import logging
 import statistics
 import time
@@ -25,6 +26,7 @@ MODELS = {
     "efficientnet": "timm/efficientnet_b0.ra_in1k",
     "resnet18": "timm/resnet18.a1_in1k",
     "distilbert": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "densenet": "timm/densenet121.ra_in1k",
     "dinov2": "facebook/dinov2-small",
 }
 CALIBRATING, TESTING = 80, 40
@@ -61,7 +63,8 @@ def prepare(name: str, folder: Path) -> None:
         part.mkdir(parents=True, exist_ok=True)
         np.savez(part / f"{i:03}.npz", **sample)
     example = {key: torch.tensor(x) for key, x in inputs[0].items()}
-    torch.onnx.export(model, (), folder / "float.onnx", kwargs=example, dynamic_shapes=shapes, external_data=False)
+    settings = {"dynamic_shapes": shapes, "external_data": False, "verbose": False}
+    torch.onnx.export(model, (), folder / "float.onnx", kwargs=example, **settings)
 
 
 def read(folder: Path) -> list[engines.Arrays]:
@@ -69,7 +72,10 @@ def read(folder: Path) -> list[engines.Arrays]:
 
 
 def peers(folder: Path, is_transformer: bool) -> dict[str, Path]:
-    """With a scale for each channel, by each of its calibrations. A transformer also with only its products rounded."""
+    """With a scale for each channel, by each of its calibrations.
+
+    A transformer also with only its products' inputs rounded, and dynamically.
+    """
     from onnxruntime import quantization as q
 
     class Reader(q.CalibrationDataReader):
@@ -87,6 +93,9 @@ def peers(folder: Path, is_transformer: bool) -> dict[str, Path]:
             return next(self.rest, None)
 
     found = {}
+    if is_transformer:
+        found["dynamic"] = folder / "dynamic.onnx"
+        q.quantize_dynamic(folder / "float.onnx", found["dynamic"], per_channel=True)
     for method in METHODS:
         for ops in (None, ["MatMul", "Gemm"])[: 1 + is_transformer]:
             label = method + ", products" * bool(ops)
@@ -95,10 +104,12 @@ def peers(folder: Path, is_transformer: bool) -> dict[str, Path]:
                 settings = {"activation_type": q.QuantType.QUInt8, "per_channel": True, "op_types_to_quantize": ops}
                 # Its histograms take all samples at once, and only of one shape, unless they come one by one.
                 extra = {"MatMulConstBOnly": bool(ops)} | ({} if method == "MinMax" else {"CalibStridedMinMax": 1})
+                extra["OpTypesToExcludeOutputQuantization"] = ops or []
                 chosen = q.CalibrationMethod[method]
-                q.quantize_static(
-                    folder / "float.onnx", path, Reader(), calibrate_method=chosen, extra_options=extra, **settings
-                )
+                with contextlib.redirect_stdout(None):
+                    q.quantize_static(
+                        folder / "float.onnx", path, Reader(), calibrate_method=chosen, extra_options=extra, **settings
+                    )
     return found
 
 
@@ -145,9 +156,9 @@ def main() -> None:
         share = (folder / "ours" / "net.weights").stat().st_size / (folder / "float.onnx").stat().st_size
         print(f"{name}: weights {share:.3f};", "; ".join(f"{label} {error:.1%}" for label, error in errors.items()))
         for threads in (1, 2) if arguments.seconds else ():
-            best = theirs[min(theirs, key=errors.__getitem__)]
-            runs = [engines.ours(folder / "ours", inputs[0], threads), engines.onnx_runtime(best, inputs[0], threads)]
-            ours, peer = milliseconds(runs, arguments.seconds)
+            runs = [engines.onnx_runtime(path, inputs[0], threads) for path in theirs.values()]
+            ours, *others = milliseconds([engines.ours(folder / "ours", inputs[0], threads), *runs], arguments.seconds)
+            peer = min(others)
             print(f"{name}: {threads} threads, {ours:.2f} ms against {peer:.2f}, a ratio of {peer / ours:.2f}")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from nn2code.mir import ops
+from nn2code.mir.dims import at_most
 from nn2code.mir.graph import Graph, Node, Value
 from nn2code.mir.ops.quantised import BYTES
 from nn2code.mir.passes.matching import is_per_channel, scalar, split_constant
@@ -16,7 +17,7 @@ from nn2code.mir.quantising.weights import is_embedding, is_weights
 from nn2code.mir.types import FLOAT32
 
 _DEEPEST = 30_000  # so many products of bytes, and a bias, stay within 32 bits
-_LONGEST_FUNCTION = 16
+_LONGEST_FUNCTION, _MOST_BOX_TAPS = 16, 25
 _SAMPLINGS = {"half_pixel": "half_pixel", "align_corners": "align_corners", "asymmetric": "asymmetric"}
 _SAMPLINGS |= {"pytorch_half_pixel": "half_pixel", "exact_half_pixel": "half_pixel"}
 
@@ -162,9 +163,8 @@ def _single(node: Node) -> Unit | None:
     elif isinstance(op, ops.Reduce) and op.kind in ("mean", "sum"):
         count = 1 if op.kind == "mean" else math.prod(x.shape[axis] for axis in op.axes)
         make, fields = units.Mean if isinstance(count, int) else None, (op.axes, count)
-    elif isinstance(op, ops.PoolOp) and op.kind == "average" and op.dilations == (1, 1):
-        amounts = (*op.padding_before, *op.padding_after, *(n for side in op.counted_padding for n in side))
-        make = units.AveragePool if all(isinstance(n, int) and n >= 0 for n in amounts) else None
+    elif isinstance(op, ops.PoolOp) and op.kind == "average":
+        return _average(node, op, x)
     elif isinstance(op, ops.Resize) and _is_bilinear(op, x, y):
         make, fields = units.Bilinear, (_SAMPLINGS[op.coordinates],)
     elif isinstance(op, ops.Softmax) and len(op.axes) == 1:
@@ -172,6 +172,20 @@ def _single(node: Node) -> Unit | None:
     elif isinstance(op, ops.ArgReduce):
         make = units.Choice
     return make([node], [x], *fields) if make else None
+
+
+def _average(node: Node, op: ops.PoolOp, x: Value) -> Unit | None:
+    """An average spans less than its input does, so it gets a grid of its own wherever its divisor is constant."""
+    padding = (*op.padding_before, *op.padding_after)
+    counted = [n for side in zip(*op.counted_padding, strict=True) for n in side] or [0] * len(padding)
+    if set(op.dilations) != {1} or not all(isinstance(n, int) and n >= 0 for n in (*padding, *counted)):
+        return None
+    if op.window == x.shape[1:-1] and not any(padding):
+        return units.Mean([node], [x], tuple(range(1, x.rank - 1)), 1)
+    is_small = isinstance(x.shape[-1], int) and x.rank <= 4 and math.prod(op.window) <= _MOST_BOX_TAPS
+    if is_small and all(map(at_most, padding, counted)):
+        return units.BoxFilter([node], [x])
+    return units.AveragePool([node], [x]) if x.rank == 4 else None
 
 
 def _is_bilinear(op: ops.Resize, x: Value, y: Value) -> bool:

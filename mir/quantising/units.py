@@ -13,7 +13,7 @@ from nn2code.mir.graph import Graph, Node, Value
 from nn2code.mir.quantised import Grid, Rescaling, Weights
 from nn2code.mir.quantising import rounding
 from nn2code.mir.quantising.encoding import Encoding, FixedPoint
-from nn2code.mir.quantising.statistics import Statistics
+from nn2code.mir.quantising.statistics import Statistics, channels_of
 from nn2code.mir.quantising.weights import in_blocks
 from nn2code.mir.types import FLOAT32, INT8, INT32
 
@@ -285,6 +285,23 @@ class Mean(Unit):
         x, grid = xs[0].stored, xs[0].encoding.grid
         scales = grid.scale * self.count, to.grid.scale
         return c.b.add(ops.QuantisedMean(self.axes, scales, (grid.zero, to.grid.zero)), x)
+
+
+@dataclass(eq=False)
+class BoxFilter(Unit):
+    """An average pool with a constant divisor, as a depthwise convolution of ones."""
+
+    @property
+    def factors(self) -> str:
+        return "absorbs"
+
+    def emit(self, c: Context, xs: Sequence[Operand], to: Encoding) -> Value:
+        op, (x, given), channels = self.nodes[0].op, xs[0], channels_of(self.output)
+        assert isinstance(op, ops.PoolOp)
+        ones = c.b.constant(np.ones((channels, *op.window, 1), INT8))
+        weights = Weights(ones, given.stretch / to.stretch / np.prod(op.window), np.zeros(1, INT8))
+        conv = ops.IntegerConv(op.strides, op.dilations, op.padding_before, op.padding_after, channels)
+        return quantised.conv(c.b, x, given.grid, weights, None, conv, c.rescaling(to, self.bounds))
 
 
 @dataclass(eq=False)
