@@ -40,7 +40,13 @@ def convert(
     from nn2code.options import Options
 
     chosen = Options(target=target, name=name, **options)
-    return Conversion.of(files, chosen, example_inputs, dynamic_shapes).write(Path(folder))
+    conversion = Conversion.of(files, chosen, example_inputs, dynamic_shapes)
+    if not chosen.int8:
+        return conversion.write(Path(folder))
+    from nn2code.commands import terminal
+
+    with terminal.progress() as progress:  # calibration may take minutes
+        return conversion.write(Path(folder), progress)
 
 
 def load(folder: str | PathLike[str], threads: int | None = None) -> Model:

@@ -1,12 +1,15 @@
 """Quantises a float model, between its frontend and its target."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 
 from nn2code.mir import Error, Module, passes
 from nn2code.options import Options
 from nn2code.quantising.report import Report
+from nn2code.quantising.samples import SAVING
 from nn2code.quantising.selection import named_by
 
 _BITS = {"int8": 8, "int4": 4}
@@ -14,6 +17,8 @@ _LEFT_TO_THE_TARGET = ("attention", "resizes")
 
 
 def check_options(options: Options) -> None:
+    if not isinstance(options.calibrate, str | os.PathLike | None):
+        raise Error(f"calibrate takes a path, not an object of type {type(options.calibrate).__name__}", hint=SAVING)
     needing = {
         "--calibrate": options.calibrate,
         "--max-error": options.max_error,
@@ -36,8 +41,8 @@ def check_options(options: Options) -> None:
         "--integer-only keeps nothing in float: leave out --keep-float and --max-error": (
             options.integer_only and (options.keep_float or options.max_error is not None)
         ),
-        "--max-error is a share between 0 and 1, such as 0.02 or 2%": (
-            options.max_error is not None and not 0 < options.max_error < 1
+        "--max-error is a share between 0 and 1, such as 0.02": (
+            options.max_error is not None and not (isinstance(options.max_error, Real) and 0 < options.max_error < 1)
         ),
     }
     if faults := faults + [fault for fault, applies in rules.items() if applies]:

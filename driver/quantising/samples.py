@@ -18,7 +18,7 @@ from nn2code.mir.types import is_float
 
 FEWEST, ENOUGH = 4, 32
 _HELD_OUT_ONE_IN, _MOST_HELD_OUT, _MOST_FAULTS = 5, 64, 10
-_SAVE = "save samples with numpy.savez(path, **{name: numpy.stack(inputs)})"
+SAVING = "save samples with numpy.savez(path, **{name: numpy.stack(inputs)})"
 Stream = Iterator[tuple[str, Arrays]]
 """Each sample, after the words that say where it is."""
 
@@ -126,7 +126,7 @@ def _stacked(path: Path, slots: Sequence[Slot]) -> Stream:
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from error
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
-        raise Error(f"{path} is not a whole .npz file of numeric arrays: {error}", hint=_SAVE) from error
+        raise Error(f"{path} is not a whole .npz file of numeric arrays: {error}", hint=SAVING) from error
 
 
 def _columns(path: Path, slots: Sequence[Slot], members: dict[str, IO[bytes]]) -> list[Iterator[np.ndarray]]:
@@ -152,7 +152,7 @@ def _columns(path: Path, slots: Sequence[Slot], members: dict[str, IO[bytes]]) -
             f"{path} holds unequal numbers of samples: {', '.join(f'{n} of {x!r}' for x, n in counts.items())}"
         )
     if faults:
-        raise Error("\n".join(faults), hint=_SAVE)
+        raise Error("\n".join(faults), hint=SAVING)
     return columns
 
 

@@ -103,6 +103,13 @@ def test_bad_options_are_named(words, cause, run, samples):
     assert cause in run("convert", "net.onnx", "-o", "out", *words.split(), status=2).err
 
 
+def test_options_of_the_wrong_type_are_named(cnn, samples, tmp_path):
+    with pytest.raises(nn2code.Error, match="(?s)takes a path.*ndarray.*numpy.savez"):
+        nn2code.convert(cnn, tmp_path / "out", int8=True, calibrate=samples)
+    with pytest.raises(nn2code.Error, match="between 0 and 1"):
+        nn2code.convert(cnn, tmp_path / "out", int8=True, calibrate=tmp_path / "samples.npz", max_error="2%")
+
+
 def test_the_worst_layer_is_found_and_kept_in_float(run, save):
     """Its two inputs are nearly equal, and it takes their difference."""
     net = nets.Net()
