@@ -38,6 +38,14 @@ def support_of(module: Module, options: TargetOptions) -> dict[str, Support]:
     return {target: found.get(target, on_acl) for target in TARGETS}
 
 
+def require_fixed_sizes(module: Module, target: str) -> None:
+    """Refuses at once the open sizes that the target would refuse later."""
+    if target == "c":
+        c_limits.require_fixed_inputs(module)
+    elif target.startswith("acl"):
+        acl.own_problems(module).raise_any()
+
+
 def _support(plan: Callable[[], Support | None]) -> Support:
     try:
         return plan() or Support(None)

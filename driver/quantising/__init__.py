@@ -53,6 +53,7 @@ def quantise(module: Module, options: Options, progress: Callable[[str], None]) 
     if not options.int8 and not options.weights:
         return module, None
     from nn2code.backends.machines import machine_named
+    from nn2code.backends.support import require_fixed_sizes
     from nn2code.mir.quantising.planning import Policy
     from nn2code.mir.quantising.weights import WeightRounding
     from nn2code.quantising.calibration import Calibration
@@ -69,5 +70,6 @@ def quantise(module: Module, options: Options, progress: Callable[[str], None]) 
         lack = "--weights finds no large matrix product or embedding of floats; --int8 takes convolutions too"
         return module if rounding.layers else replace(module, notes=[*module.notes, lack]), None
     assert options.calibrate
+    require_fixed_sizes(module, options.target)
     policy = Policy(options.integer_only, options.target == "c" or machine_named(options.machine).is_microcontroller)
     return Calibration(module, Path(options.calibrate), policy, progress).quantise(is_kept, options.max_error)

@@ -19,7 +19,7 @@ from nn2code.backends.acl import build
 
 FRAME = "const int64_t height = 6, width = 5, row_bytes = 16; const uint8_t bytes[96] = {}, *pixels = bytes;"
 WITH_OWN_TEST = ("README.md", "docs/acl.md", "docs/embedding.md", "docs/firmware.md", "docs/lowerings.md")
-WITH_OWN_TEST += ("docs/language-models.md",)
+WITH_OWN_TEST += ("docs/language-models.md", "docs/pytorch.md")
 each_page = pytest.mark.parametrize("page", manual.PAGES)
 
 
@@ -37,7 +37,9 @@ def test_examples(page, folder):
 
 @pytest.mark.slow
 def test_the_readme_finds_the_face(tmp_path):
-    reader = manual.Reader(tmp_path, generated="demo/face", given=FRAME)
+    if not find_spec("onnxscript"):
+        pytest.skip("needs the torch extra")
+    reader = manual.Reader(tmp_path, generated="demo/face", given=FRAME, environment={"PYTHONPATH": ""})
     reader.follow("README.md")
     assert re.search(r"A face at x=22\d, y=1[23]\d", reader.printed)
 
@@ -84,6 +86,15 @@ def test_language_models(tmp_path):
     reader.follow("docs/language-models.md")
     assert "Paris" in reader.printed and "Rome" in reader.printed
     assert re.search(r"^(\d+ ){19}\d+$", reader.printed, re.MULTILINE)
+
+
+@pytest.mark.slow
+def test_pytorch_and_keras(tmp_path):
+    if not all(map(find_spec, ("onnxscript", "keras"))):
+        pytest.skip("needs the torch extra and keras")
+    reader = manual.Reader(tmp_path, environment={"KERAS_BACKEND": "torch", "PYTHONPATH": ""})
+    reader.follow("docs/pytorch.md")
+    assert "PyTorch" in reader.printed and "Keras" in reader.printed
 
 
 @pytest.mark.slow

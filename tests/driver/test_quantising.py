@@ -110,6 +110,13 @@ def test_options_of_the_wrong_type_are_named(cnn, samples, tmp_path):
         nn2code.convert(cnn, tmp_path / "out", int8=True, calibrate=tmp_path / "samples.npz", max_error="2%")
 
 
+@pytest.mark.parametrize("target", ["c", "acl-neon"])
+def test_open_sizes_are_refused_before_the_samples_are_read(target, run, save):
+    save("g (float[?, 8] x) => (y) { y = MatMul(x, w) }", w=floats(8, 8))
+    words = ("net.onnx", "--target", target, "--int8", "--calibrate", "absent", "-o", "out")
+    assert "needs fixed sizes" in run("convert", *words, status=2).err
+
+
 def test_the_worst_layer_is_found_and_kept_in_float(run, save):
     """Its two inputs are nearly equal, and it takes their difference."""
     net = nets.Net()

@@ -42,6 +42,7 @@ def _caffe(folder):
 def write(folder):
     onnx.save(_classifier("x"), folder / "net.onnx", save_as_external_data=True, location="net.onnx.data")
     np.savez(folder / "in.npz", x=floats(1, 3, 224, 224))
+    np.savez(folder / "samples.npz", x=floats(8, 1, 3, 224, 224))
     onnx.save(_classifier("data"), folder / "resnet50.onnx")
     Image.fromarray(frames.noise(60, 80, 3)).save(folder / "cat.jpg")
     texts = {
