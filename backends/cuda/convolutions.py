@@ -142,7 +142,7 @@ def finish_before_moving(b: Rewriter, op: ops.Elementwise, x: Value, *others: Va
     if not move or not _keeps_channels(move) or not all(is_per_channel(other, x) for other in others):
         return None
     source = move.inputs[0]
-    if not _comes_from_layer(b, x) or b.result_type(op, x, *others) != x.type:
+    if not comes_from_layer(b, x) or b.result_type(op, x, *others) != x.type:
         return None
     # A slice keeps the first channels and a reshape splits them, so repeating the constants suits both.
     channels = [1 if other.type.size == 1 else source.shape[-1] for other in others]
@@ -163,7 +163,7 @@ def _keeps_channels(node: Node) -> bool:
     return node.op.perm[-1] == x.rank - 1 if isinstance(node.op, ops.Transpose) else x.shape[-1] % channels == 0
 
 
-def _comes_from_layer(b: Rewriter, x: Value) -> bool:
+def comes_from_layer(b: Rewriter, x: Value) -> bool:
     for _ in range(_LONGEST_SEARCH):
         if not (node := x.producer) or not b.has_one_reader(x):
             return False

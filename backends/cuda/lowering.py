@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nn2code.backends.cuda import convolutions
 from nn2code.mir import Builder, Value, ops
 from nn2code.mir.dims import at_most, product
 from nn2code.mir.layers.attention import spelled_out
@@ -53,6 +54,17 @@ def split_before_slicing(b: Builder, op: ops.Reshape, x: Value) -> Value | None:
         return None
     split = b.reshape(whole, (*op.shape[:last], whole.shape[last] // inner, *op.shape[x.rank :]))
     return b.narrow(split, last, part.starts[last] // inner, op.shape[last])
+
+
+@rule(ops.Elementwise)
+def add_before_reshaping(b: Rewriter, op: ops.Elementwise, *operands: Value) -> Value | None:
+    """A residual then lands in the epilogue of a product that took its rows as one axis."""
+    for x, other in (operands, operands[::-1]) if op.fn == "add" else ():
+        if (found := made_by(x, ops.Reshape)) and other.shape == x.shape and other.data is None and other is not x:
+            (rows,) = found[1]
+            if b.has_one_reader(x) and rows.shape[-1:] == x.shape[-1:] and convolutions.comes_from_layer(b, rows):
+                return b.reshape(b.apply("add", rows, b.reshape(other, rows.shape)), x.shape)
+    return None
 
 
 @rule(ops.Elementwise)

@@ -98,7 +98,9 @@ class _Narrowing:
             chosen.update(y for y in results if y in after or y not in read_otherwise)
             operand = self._operand_of_narrow_layer(step)
             leads_on = step in able and all(y in chosen or y.dtype == self._dtype for y in step.outputs)
-            if not operand and not (leads_on and step.outputs):
+            # A network's last normalisation reads what all its others do.
+            normalises = step in able and len(step.outputs) == 1 and isinstance(step.working_nodes[0].op, ops.Normalize)
+            if not operand and not normalises and not (leads_on and step.outputs):
                 wide.update(step.inputs)
             if isinstance(step.plan, Attention):
                 wide.update(step.plan.node.inputs[3:])

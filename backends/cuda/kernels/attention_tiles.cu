@@ -1,5 +1,6 @@
 #include "attention_tiles.h"
 
+#include "attention_decoding.h"
 #include "attention_rows.cuh"
 #include "hopper_attention.h"
 
@@ -114,9 +115,10 @@ bool try_tensor_core_attention(const AttentionProblem& p) {
                     (p.y_type == dtype || p.y_type == float32) && (p.depth | p.columns) % 8 == 0 &&
                     has_aligned_rows(p.queries) && has_aligned_rows(p.keys) && has_aligned_rows(p.values) &&
                     has_aligned_rows(p.y);
-  return fits && (try_hopper_attention(p) || try_launch<Shape<32, 1, 64, 4>>(p) || try_launch<Shape<64, 2, 64, 2>>(p) ||
-                  try_launch<Shape<64, 1, 64, 3>>(p) || try_launch<Shape<96, 1, 64, 2>>(p) ||
-                  try_launch<Shape<128, 1, 64, 2>>(p) || try_launch<Shape<256, 1, 32, 1>>(p));
+  return fits && (try_decoding_attention(p) || try_hopper_attention(p) || try_launch<Shape<32, 1, 64, 4>>(p) ||
+                  try_launch<Shape<64, 2, 64, 2>>(p) || try_launch<Shape<64, 1, 64, 3>>(p) ||
+                  try_launch<Shape<96, 1, 64, 2>>(p) || try_launch<Shape<128, 1, 64, 2>>(p) ||
+                  try_launch<Shape<256, 1, 32, 1>>(p));
 }
 
 }  // namespace gpu

@@ -1,5 +1,6 @@
 #include "blocks.h"
 
+#include "divisor.cuh"
 #include "matvec.cuh"
 
 namespace NN2CODE_NAMESPACE {
@@ -8,35 +9,48 @@ namespace {
 
 constexpr int kMostMatvecRows = 4;
 
-template <int Bits>
+// One number for each block, of any type. It is fetched as the word that holds it, so that no load waits for another.
+struct PerBlock {
+  const unsigned* words;
+  DType dtype;
+  int bytes;  // 0 if all blocks share one
+
+  explicit PerBlock(const Tensor& x)
+      : words(x.as<unsigned>()), dtype(x.dtype), bytes(x.rank ? int(size_of(x.dtype)) : 0) {}
+
+  __device__ unsigned fetch(int64_t block) const {
+    return words[block * bytes / 4] >> (unsigned(block) * bytes % 4 * 8);
+  }
+  __device__ float widen(unsigned bits) const {
+    const float half = dtype == float16 ? same_bits<Float16>(uint16_t(bits)).widen() : same_bits<float>(bits << 16);
+    return dtype == uint8 ? float(bits & 255) : dtype == float32 ? same_bits<float>(bits) : half;
+  }
+};
+
+template <int Bits, int Length>
 struct BlockRows {
-  static constexpr int kLength = 16, kWords = kLength * Bits / 32;
+  static constexpr int kLength = Length, kWords = kLength * Bits / 32;
   struct Piece {
     Pack<unsigned, kWords> codes;
-    float scale, zero;
+    unsigned scale, zero;
   };
 
   const unsigned* codes;
-  const void *scales, *zeros;
-  DType scale_type, zero_type;
-  int blocks, pieces_a_block, zero_stride, unused;
+  PerBlock scales, zeros;
+  int blocks;
+  Divisor pieces_a_block;
 
   explicit BlockRows(const Blocks& w)
       : codes(w.codes.as<unsigned>()),
-        scales(w.scales.data),
-        zeros(w.zeros.data),
-        scale_type(w.scales.dtype),
-        zero_type(w.zeros.dtype),
+        scales(w.scales),
+        zeros(w.zeros),
         blocks(int(w.codes.dim(1))),
-        pieces_a_block(int(w.codes.dim(2) / 4 / kWords)),
-        zero_stride(w.zeros.rank > 0),
-        unused(0) {}
+        pieces_a_block(w.codes.dim(2) / 4 / kWords) {}
 
   __device__ Piece fetch(int row, int piece) const {
-    const int64_t first = int64_t{row} * blocks, block = first + unsigned(piece) / pieces_a_block,
-                  at = block * zero_stride;
-    return {load<kWords>(codes + (first * pieces_a_block + piece) * kWords), read(scales, scale_type, block),
-            zero_type == uint8 ? static_cast<const uint8_t*>(zeros)[at] : read(zeros, zero_type, at)};
+    const int64_t first = int64_t{row} * blocks, block = first + pieces_a_block.quotient(piece);
+    return {load<kWords>(codes + (first * pieces_a_block.value + piece) * kWords), scales.fetch(block),
+            zeros.fetch(block)};
   }
 
   // A code in the top of a float's fraction makes 1 + code / 2^Bits, with no conversion.
@@ -50,30 +64,33 @@ struct BlockRows {
     float sum = 0, total = 0;
 #pragma unroll
     for (int k = 0; k < kLength; ++k) sum += above_one(piece, k) * x[k], total += x[k];
-    return ((sum - total) * (1 << Bits) - piece.zero * total) * piece.scale;
+    return ((sum - total) * (1 << Bits) - zeros.widen(piece.zero) * total) * scales.widen(piece.scale);
+  }
+
+  __device__ float weight(const Piece& piece, int k) const {
+    return ((above_one(piece, k) - 1) * (1 << Bits) - zeros.widen(piece.zero)) * scales.widen(piece.scale);
   }
 };
 
-template <int Bits>
-__global__ void widen_kernel(unsigned count, const __grid_constant__ BlockRows<Bits> weights, unsigned pieces, void* y,
+template <class Weights>
+__global__ void widen_kernel(unsigned count, const __grid_constant__ Weights weights, unsigned pieces, void* y,
                              DType dtype) {
   await_inputs();
   if (thread_index() >= count) return;
   const auto piece = weights.fetch(thread_index() / pieces, thread_index() % pieces);
-  float values[BlockRows<Bits>::kLength];
+  float values[Weights::kLength];
 #pragma unroll
-  for (int k = 0; k < BlockRows<Bits>::kLength; ++k)
-    values[k] = ((weights.above_one(piece, k) - 1) * (1 << Bits) - piece.zero) * piece.scale;
-  write_floats(y, dtype, int64_t{thread_index()} * BlockRows<Bits>::kLength, values);
+  for (int k = 0; k < Weights::kLength; ++k) values[k] = weights.weight(piece, k);
+  write_floats(y, dtype, int64_t{thread_index()} * Weights::kLength, values);
 }
 
-template <int Bits>
-void multiply(Context& cx, const Tensor& x, const BlockRows<Bits>& weights, const Epilogue& e, const Tensor& y) {
+template <class Weights>
+void multiply(Context& cx, const Tensor& x, const Weights& weights, const Epilogue& e, const Tensor& y) {
   if (x.rows() <= kMostMatvecRows && launch_matvec(x, weights, e, y)) return;
   const int64_t pieces = ceil_div(x.columns(), weights.kLength);
   Tensor wide(nullptr, x.dtype, {y.columns(), pieces * weights.kLength});
   wide.data = device().scratch(Device::other_operand, wide.bytes());
-  launch_each(widen_kernel<Bits>, y.columns() * pieces, weights, unsigned(pieces), wide.data, wide.dtype);
+  launch_each(widen_kernel<Weights>, y.columns() * pieces, weights, unsigned(pieces), wide.data, wide.dtype);
   matmul(cx, x, {Strided(wide.columns(0, x.columns())).transposed({1, 0}), wide.dtype}, e, y);
 }
 
@@ -81,7 +98,10 @@ void multiply(Context& cx, const Tensor& x, const BlockRows<Bits>& weights, cons
 
 void block_matmul(Context& cx, const Tensor& x, const Blocks& weights, const Epilogue& e, const Tensor& y) {
   if (!y.size()) return;
-  weights.bits == 4 ? multiply(cx, x, BlockRows<4>(weights), e, y) : multiply(cx, x, BlockRows<8>(weights), e, y);
+  if (weights.bits == 8) return multiply(cx, x, BlockRows<8, 16>(weights), e, y);
+  const bool fills_sixteen_bytes = weights.codes.dim(2) % 16 == 0 && x.columns() % 32 == 0;
+  fills_sixteen_bytes ? multiply(cx, x, BlockRows<4, 32>(weights), e, y)
+                      : multiply(cx, x, BlockRows<4, 16>(weights), e, y);
 }
 
 }  // namespace gpu

@@ -15,6 +15,16 @@ char* DeviceMemory::reserve(int64_t bytes) {
   return data_;
 }
 
+char* PinnedMemory::reserve(int64_t bytes) {
+  if (!data_ || bytes > bytes_) {
+    bytes = most(bytes, most(bytes_ + bytes_ / 4, 1));
+    check(cudaFreeHost(std::exchange(data_, nullptr)), "freeing memory");
+    check(cudaMallocHost(&data_, static_cast<size_t>(bytes)), "allocating the host's memory");
+    bytes_ = bytes;
+  }
+  return static_cast<char*>(data_);
+}
+
 Device*& Device::current() {
   static thread_local Device* running = nullptr;
   return running;

@@ -29,6 +29,21 @@ class DeviceMemory {
   int64_t bytes_ = 0;
 };
 
+// The host's memory, which the GPU writes without a further copy.
+class PinnedMemory {
+ public:
+  PinnedMemory() = default;
+  PinnedMemory(const PinnedMemory&) = delete;
+  ~PinnedMemory() { static_cast<void>(cudaFreeHost(data_)); }
+
+  // Growing loses the contents.
+  char* reserve(int64_t bytes);
+
+ private:
+  void* data_ = nullptr;
+  int64_t bytes_ = 0;
+};
+
 // What a layer chose for one set of sizes, or a library's handle.
 struct Kept {
   virtual ~Kept() = default;

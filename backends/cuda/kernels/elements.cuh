@@ -38,6 +38,16 @@ __device__ inline Pack<T, N> load(const T* from) {
 }
 
 template <int N, class T>
+__device__ inline Pack<T, N> load_or_zero(const T* from, bool exists) {
+  typename Pack<T, N>::Word word = {};
+  static_assert(sizeof word == sizeof(Pack<T, N>));
+  if (exists) word = *reinterpret_cast<const typename Pack<T, N>::Word*>(from);
+  Pack<T, N> pack;
+  memcpy(&pack, &word, sizeof pack);
+  return pack;
+}
+
+template <int N, class T>
 __device__ inline void store(T* to, const Pack<T, N>& pack) {
   typename Pack<T, N>::Word words[Pack<T, N>::kWords];
   memcpy(words, &pack, sizeof pack);

@@ -32,6 +32,17 @@ __device__ __noinline__ Floats<N> epilogue_tail(Activation function, const float
   return x;
 }
 
+// Calls `use` with the function of an epilogue that `has_quick_function`, unless that changes nothing.
+template <class Use>
+__device__ void with_quick_function(const Epilogue& e, Use use) {
+  if (e.activation == Activation::gelu) return use([](float x) { return quick::gelu(x); });
+  if (e.activation == Activation::gelu_tanh) return use([](float x) { return quick::gelu_tanh(x); });
+  if (e.activation == Activation::silu) return use([](float x) { return quick::silu(x); });
+  if (e.activation == Activation::sigmoid) return use([](float x) { return quick::sigmoid(x); });
+  if (e.activation == Activation::hard_swish) return use([](float x) { return quick::hard_swish(x); });
+  if (e.low > -INFINITY || e.high < INFINITY) use([&](float x) { return clamp_keeping_nan(x, e.low, e.high); });
+}
+
 // Applies the epilogue to the same N channels of several pixels, and stores them.
 template <int N>
 class Finisher {
@@ -68,6 +79,7 @@ class Finisher {
   __device__ void activate(float (&x)[N]) const {
     const Activation usual = dtype_ == float32 || e_.scales ? Activation::none : e_.activation;
     if (usual == Activation::silu) return each(x, [](float v, int) { return quick::silu(v); });
+    if (usual == Activation::sigmoid) return each(x, [](float v, int) { return quick::sigmoid(v); });
     if (usual == Activation::gelu) return each(x, [](float v, int) { return quick::gelu(v); });
     if (usual == Activation::hard_swish) return each(x, [](float v, int) { return quick::hard_swish(v); });
     Floats<N> all = {};

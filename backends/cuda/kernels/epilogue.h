@@ -28,6 +28,11 @@ struct Epilogue {
 
   bool clamps() const { return low > -INFINITY || high < INFINITY; }
   bool is_empty() const { return !biases && !scales && !other && !clamps() && activation == Activation::none; }
+  // Whether all that it does, besides adding the bias and the residual, is one function that has a quick form.
+  bool has_quick_function() const {
+    return !scales && activation != Activation::prelu && activation != Activation::tanh &&
+           (activation == Activation::none || !clamps());
+  }
   // What tells apart the kernels that may serve it.
   void describe(Key& key) const;
 };

@@ -34,6 +34,14 @@ class Barrier {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
   __device__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+  // At this barrier's twin in a block of the cluster.
+  __device__ void arrive_in(unsigned block) {
+    asm volatile(
+        "{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }" ::"r"(
+            address()),
+        "r"(block)
+        : "memory");
+  }
   __device__ void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
@@ -68,6 +76,14 @@ __device__ inline void copy_tile(unsigned to, const TensorMap& map, Barrier& don
 __device__ inline void copy_tile(unsigned to, const TensorMap& map, Barrier& done, int a, int b, int c, int d, int e) {
   NN2CODE_COPY_TILE("5d", "", "[%1, {%3, %4, %5, %6, %7}], [%2];", "r"(a), "r"(b), "r"(c), "r"(d), "r"(e));
 }
+// To the same place in both blocks of a pair.
+__device__ inline void copy_tile_to_pair(unsigned to, const TensorMap& map, Barrier& done, int a, int b, int c, int d) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {%3, "
+      "%4, %5, %6}], [%2], %7;" ::"r"(to),
+      "l"(&map), "r"(done.address()), "r"(a), "r"(b), "r"(c), "r"(d), "h"(uint16_t{3})
+      : "memory");
+}
 // The first window starts at `left` and `top`, and the tap lies `across` and `down` from there.
 __device__ inline void copy_windows(unsigned to, const TensorMap& map, Barrier& done, int channel, int left, int top,
                                     int image, uint16_t across, uint16_t down) {
@@ -77,9 +93,9 @@ __device__ inline void copy_windows(unsigned to, const TensorMap& map, Barrier& 
 
 __device__ inline void prefetch(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-__device__ inline float clamp_keeping_nan(float x, float low, float high) {
-  asm("max.NaN.f32 %0, %0, %1; min.NaN.f32 %0, %0, %2;" : "+f"(x) : "f"(low), "f"(high));
-  return x;
+__device__ inline void synchronise_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::
+                   : "memory");
 }
 
 // Between two groups: one lets the other pass, and does not wait for it.

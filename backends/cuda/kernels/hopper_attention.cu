@@ -115,7 +115,7 @@ bool try_launch(AttentionProblem p) {
 bool try_hopper_attention(const AttentionProblem& p) {
   const bool fits = p.rows > 32 && p.length > 1 && p.depth && most(p.depth, p.columns) > 32 && can_map(p, p.keys) &&
                     can_map(p, p.values) && has_hopper_kernels();
-  const int v = getenv("V") ? atoi(getenv("V")) : 1;  // TEMPORARY
+  const int v = getenv("V") ? atoi(getenv("V")) : 2;  // TEMPORARY
   if (!fits || !v) return false;
   if (v == 1) return try_launch<Shape<64, 1, 128, 2, 3>>(p) || try_launch<Shape<128, 1, 64, 3, 2>>(p);
   if (v == 2) return try_launch<Shape<64, 1, 64, 3, 4>>(p) || try_launch<Shape<128, 2, 128, 3, 1>>(p);

@@ -37,13 +37,21 @@ __device__ inline void fold_lanes(T (&x)[N]) {
     static_assert(Apart <= 32);
     __shared__ T partial[Threads / 32][N][Apart];
     const int warp = threadIdx.x / 32, first = warp / (kSpan / 32) * (kSpan / 32), own = threadIdx.x % Apart;
+    // With many warps, a warp's lanes share out the second fold too.
+    constexpr int kShares = kSpan <= 128 ? 1 : 32 / Apart < kSpan / 32 ? 32 / Apart : kSpan / 32;
+    const int share = threadIdx.x % 32 / Apart % kShares;
     __syncthreads();  // an earlier fold may still be read
     for (int k = 0; k < N && threadIdx.x % 32 < Apart; ++k) partial[warp][k][own] = x[k];
     __syncthreads();
 #pragma unroll
     for (int k = 0; k < N; ++k) {
-      x[k] = partial[first][k][own];
-      for (int other = 1; other < kSpan / 32; ++other) x[k] = Fold(x[k], partial[first + other][k][own]);
+      x[k] = partial[first + share][k][own];
+#pragma unroll
+      for (int other = kShares; other < kSpan / 32; other += kShares)
+        x[k] = Fold(x[k], partial[first + share + other][k][own]);
+#pragma unroll
+      for (int distance = Apart; distance < Apart * kShares; distance *= 2)
+        x[k] = Fold(x[k], from_other_lane(x[k], distance));
     }
   }
 }

@@ -5,6 +5,7 @@
 #include "cublas_plan.h"
 #include "hopper_conv.h"
 #include "matvec.h"
+#include "small_product.h"
 #include "tensor_core_conv.h"
 #include "transfers.h"
 
@@ -82,9 +83,12 @@ void multiply(const Operand& a, const Operand& b, DType dtype, const Epilogue& e
   Key key = {kMatmulChoice, cublas_version(), dtype, y.dtype, batches, p.rows, depth, p.columns, alignment_of(p.y)};
   for (const Matrices& m : {p.a, p.b})
     key.insert(key.end(), {alignment_of(m.data), m.leading, m.batch_stride, m.is_transposed});
-  run_fastest<Product>(
-      key, {{'t', own_methods<tensor_core_methods>}, {'h', own_methods<hopper_methods>}, {'b', cublas_methods}}, refuse,
-      p, e);
+  run_fastest<Product>(key,
+                       {{'t', own_methods<tensor_core_methods>},
+                        {'h', own_methods<hopper_methods>},
+                        {'s', small_product_methods},
+                        {'b', cublas_methods}},
+                       refuse, p, e);
 }
 
 }  // namespace

@@ -34,6 +34,15 @@ __device__ inline float quick_reciprocal(float x) {
   return x;
 }
 
+__device__ inline float clamp_keeping_nan(float x, float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1; min.NaN.f32 %0, %0, %2;" : "+f"(x) : "f"(low), "f"(high));
+  return x;
+#else
+  return x = x < low ? low : x, x > high ? high : x;
+#endif
+}
+
 // Two numbers as neighbouring 16-bit floats.
 template <class T>
 __device__ inline unsigned pair(float first, float second) {

@@ -183,8 +183,7 @@ void Session::deliver(const Tensor& result, const nn2code_tensor& described, nn2
   if (wanted.on_device) return copy(result, {as_given(result, wanted), result.dtype});
   if (!wants_view && !wanted.strides) return download_bytes(wanted.data, result.data, result.bytes());
   Tensor on_host = result;
-  edge.output.resize(std::max(edge.output.size(), static_cast<size_t>(result.bytes() + 1)));
-  on_host.data = edge.output.data();
+  on_host.data = edge.output.reserve(result.bytes());
   download_bytes(on_host.data, result.data, result.bytes());
   if (wants_view) {
     edge.view = wanted.data = on_host.data;

@@ -29,7 +29,7 @@ class Session {
  private:
   struct Edge {
     DeviceMemory input;
-    std::vector<char> output;
+    PinnedMemory output;
     void* view = nullptr;  // what an output was last filled in with
     const int64_t* shape = nullptr;
   };

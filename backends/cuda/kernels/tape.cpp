@@ -112,7 +112,7 @@ void Tape::play(size_t first, size_t end) {
 }
 
 void** Tape::prepare(const Entry& entry) {
-  if (entry.grid.shared_bytes > kUsualSharedBytes / 2) {
+  if (entry.grid.shared_bytes > kUsualSharedBytes / 2 && roomy_kernels_.insert(entry.function).second) {
     cudaFuncAttributes kernel;
     check(cudaFuncGetAttributes(&kernel, entry.function), "loading a kernel");
     check(cudaFuncSetAttribute(entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
@@ -130,15 +130,17 @@ void Tape::run(const Entry& entry, cudaStream_t on) {
     const Call function = reinterpret_cast<Call>(const_cast<void*>(entry.function));
     return function(reinterpret_cast<const void* const*>(noted_.arguments_of(entry)), on);
   }
-  cudaLaunchAttribute overlap = {};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2] = {};
+  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].id = cudaLaunchAttributeClusterDimension;
+  attributes[1].val.clusterDim = {static_cast<unsigned>(entry.grid.cluster), 1, 1};
   const cudaLaunchConfig_t config = {dim3(static_cast<unsigned>(entry.grid.blocks)),
                                      dim3(static_cast<unsigned>(entry.grid.threads)),
                                      static_cast<size_t>(entry.grid.shared_bytes),
                                      on,
-                                     &overlap,
-                                     overlaps};
+                                     attributes,
+                                     overlaps ? 1u + (entry.grid.cluster > 1) : 0};
   check(entry.start(config, entry.function, prepare(entry)), "launching a kernel");
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <functional>
 #include <list>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,7 @@ struct Grid {
   int64_t blocks;
   int threads;
   int64_t shared_bytes = 0;
+  int cluster = 1;  // how many blocks run side by side, and see each other's shared memory
 };
 
 class Tape {
@@ -108,6 +110,7 @@ class Tape {
   size_t cut_ = 0;
   cudaEvent_t mark_ = nullptr;
   std::vector<void*> pointers_;
+  std::set<const void*> roomy_kernels_;
   std::list<Recording> recordings_;  // the latest first
 };
 

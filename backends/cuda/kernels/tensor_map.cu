@@ -78,10 +78,11 @@ bool can_map_windows(const ConvProblem& p) {
   return p.is_flat() && p.inputs() >= kFewestInputs;
 }
 
-TensorMap map_windows(const ConvProblem& p, int pixels) {
+TensorMap map_windows(const ConvProblem& p, int pixels, int64_t pixel_stride) {
   static const auto encode = from_driver<decltype(cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
   const cuuint64_t sizes[] = {cuuint64_t(p.channels), cuuint64_t(p.in[2]), cuuint64_t(p.in[1]), cuuint64_t(p.batch)};
-  const cuuint64_t strides[] = {2 * sizes[0], 2 * sizes[0] * sizes[1], 2 * sizes[0] * sizes[1] * sizes[2]};
+  const cuuint64_t row_bytes = 2 * ((sizes[1] - 1) * pixel_stride + sizes[0]);
+  const cuuint64_t strides[] = {cuuint64_t(2 * pixel_stride), row_bytes, row_bytes * sizes[2]};
   const cuuint32_t steps[] = {1, cuuint32_t(p.stride[2]), cuuint32_t(p.stride[1]), 1};
   const int first[] = {-p.before[2], -p.before[1]}, last[] = {last_corner(p, 2), last_corner(p, 1)};
   CUtensorMap map = {};

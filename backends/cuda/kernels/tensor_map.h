@@ -26,7 +26,8 @@ TensorMap map_tiles(const void* data, int64_t width, std::initializer_list<Mappe
 
 // For tiles of what one tap of a flat convolution sees, for `pixels` neighbouring results.
 bool can_map_windows(const ConvProblem& p);
-TensorMap map_windows(const ConvProblem& p, int pixels);
+// With a `pixel_stride` under the number of channels, the pixels overlap, and only whole ones are in `p.in`.
+TensorMap map_windows(const ConvProblem& p, int pixels, int64_t pixel_stride);
 
 }  // namespace gpu
 }  // namespace NN2CODE_NAMESPACE

@@ -11,10 +11,10 @@ namespace gpu {
 struct Place {
   int channel, at[3], image;
 
-  __device__ Place(const ConvProblem& p, unsigned index, int channels_at_once, int pixels_at_once = 1) {
-    const unsigned packs = p.outputs / channels_at_once, strips = (p.out[2] + pixels_at_once - 1) / pixels_at_once;
+  __device__ Place(const ConvProblem& p, unsigned index, int channels_at_once) {
+    const unsigned packs = p.outputs / channels_at_once;
     channel = index % packs * channels_at_once, index /= packs;
-    at[2] = index % strips * pixels_at_once, index /= strips;
+    at[2] = index % p.out[2], index /= p.out[2];
     at[1] = index % p.out[1], index /= p.out[1];
     at[0] = index % p.out[0], image = index / p.out[0];
   }

@@ -127,14 +127,35 @@ def dense(net):
     return between_layers(net, pick(net, middle, with_residual), channels, sizes)
 
 
+def tiled_depthwise(net):
+    def layer(window, stride):
+        channels, sizes = pick(net, 12, 24), ints(net, 9, 19, 2)
+        geometry = window, [stride, stride], [1, 1], ints(net, 0, 3, 4), channels
+        return between_layers(net, lambda x, s: problems.convolve(net, x, s, channels, *geometry), channels, sizes)
+
+    shapes = [each for side in (3, 5, 7) for each in (([side, side], 1), ([side, side], 2), ([1, side], 1))]
+    return net("Concat", *(net("Flatten", layer(*shape), axis=0) for shape in shapes), axis=1)
+
+
+def small_product(net):
+    rows, depth, columns = pick(net, 3, 32), pick(net, 33, 40, 300), pick(net, 1, 6, 24)
+    return problems.epilogue(
+        net,
+        net("MatMul", net.input(rows, depth), net.filter(columns, depth).T),
+        (columns,),
+        lambda: net.input(rows, columns),
+    )
+
+
 @each_flag
 @pytest.mark.parametrize(
-    ("kind", "family", "count"), [(dense, "t", 10), (dense, "h", 7), (depthwise, "s", 4), (grouped, "g", 2)]
+    ("kind", "family", "count"),
+    [(dense, "t", 10), (dense, "h", 7), (tiled_depthwise, "s", 17), (grouped, "g", 2), (small_product, "s", 3)],
 )
 def test_every_kernel_that_tuning_may_choose(kind, family, count, flag, tmp_path):
     if family == "h" and not gpu.is_hopper:
         pytest.skip("the GPU is no Hopper")
-    net = many(kind, 3 if gpu.IS_EMULATED else 12, seed=int(flag == "fp16"))
+    net = many(kind, (1 if kind is tiled_depthwise else 3) * (1 if gpu.IS_EMULATED else 4), seed=int(flag == "fp16"))
     assert_within_rounding(net, flag, tmp_path)
     file, want = tmp_path / "net-cuda" / "net.tuning", theirs(net.model, net.inputs)
     chosen = tuning_files.read(file)
@@ -147,7 +168,7 @@ def test_every_kernel_that_tuning_may_choose(kind, family, count, flag, tmp_path
 
 def projected_attention(net):
     shared, group, depth = pick(net, 1, 2), pick(net, 1, 1, 3), pick(net, 8, 32, 40, 64, 64, 80, 128, 136)
-    tokens, keys = pick(net, (1, 300), (2, 2), (17, 200), (70, 70), (150, 150), (40, 530))
+    tokens, keys = pick(net, (1, 5), (1, 300), (1, 1100), (2, 2), (17, 200), (70, 70), (150, 150), (40, 530))
     batch = 6 if depth == 64 and tokens == 150 else pick(net, 1, 2)  # enough to fill an emulated GPU
     sources = [net.input(batch, tokens, 16)]
     sources += [sources[0] if tokens == keys else net.input(batch, keys, 16)] * 2
@@ -171,8 +192,8 @@ def projected_attention(net):
 @each_flag
 @pytest.mark.parametrize("seed", range(2))
 def test_attention_on_tensor_cores(seed, flag, tmp_path):
-    code = assert_within_rounding(many(projected_attention, 10, [seed, flag == "fp16"], opset=23), flag, tmp_path)
-    assert code.count("gpu::attention") == 10
+    code = assert_within_rounding(many(projected_attention, 14, [seed, flag == "fp16"], opset=23), flag, tmp_path)
+    assert code.count("gpu::attention") == 14
 
 
 @pytest.mark.parametrize("form", language_problems.MASKS)

@@ -28,7 +28,8 @@ enum {
   cudaEventDisableTiming,
   cudaStreamCaptureModeRelaxed,
   cudaFuncAttributeMaxDynamicSharedMemorySize,
-  cudaLaunchAttributeProgrammaticStreamSerialization
+  cudaLaunchAttributeProgrammaticStreamSerialization,
+  cudaLaunchAttributeClusterDimension
 };
 
 namespace emulated {
@@ -101,6 +102,9 @@ struct cudaLaunchAttribute {
   int id;
   struct {
     int programmaticStreamSerializationAllowed;
+    struct {
+      unsigned x, y, z;
+    } clusterDim;
   } val;
 };
 struct cudaLaunchConfig_t {

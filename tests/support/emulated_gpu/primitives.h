@@ -69,6 +69,8 @@ inline unsigned atomicInc(unsigned* to, unsigned top) {
 
 namespace NN2CODE_NAMESPACE::gpu {
 
+inline float clamp_keeping_nan(float x, float low, float high) { return std::min(std::max(x, low), high); }
+
 inline void await_inputs() {}
 inline char* dynamic_shared() { return emulated::block.shared; }
 inline float quick_exp2(float x) { return std::exp2(x); }
