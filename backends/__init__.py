@@ -45,6 +45,8 @@ def check_machine(target: str, name: str) -> None:
     sets = {each.name for each in machine.instruction_sets}
     if machine.is_microcontroller and target not in ("c", "cpp"):
         raise Error(f"the {target} target cannot be compiled for the machine {name!r}", hint="use --target c")
+    if name == "wasm" and target != "cpp":
+        raise Error(f"the {target} target cannot be compiled for the machine {name!r}", hint="use --target cpp")
     if name != "any" and (target == "numpy" or (target.startswith("acl") and "neon" not in sets)):
         raise Error(f"the {target} target cannot be compiled for the machine {name!r}", hint="leave out --machine")
 

@@ -36,6 +36,7 @@ INSTRUCTION_SETS = {
         InstructionSet("avx512", "NN2CODE_X86", _AVX512, 16, (6, 4), 4, "avx512vnni", "immintrin.h", "avx2"),
         InstructionSet("avx2", "NN2CODE_X86", _AVX2, 8, (6, 2), 2, "avxvnni", "immintrin.h", "avx2"),
         InstructionSet("neon", "NN2CODE_ARM64", (), 4, (5, 4), 4, "dotprod", "arm_neon.h", "neon"),
+        InstructionSet("simd128", "__wasm_simd128__", (), 4, (4, 2), 2, "", "wasm_simd128.h", "simd128"),
         InstructionSet("portable", "", (), 4, (4, 2), 2),
     )
 }
@@ -76,10 +77,11 @@ def _only(name: str, instruction_set: str, **facts: object) -> Machine:
 MACHINES = {
     each.name: each
     for each in (
-        Machine("any", tuple(INSTRUCTION_SETS.values())),
+        Machine("any", tuple(INSTRUCTION_SETS[name] for name in ("avx512", "avx2", "neon", "portable"))),
         _only("avx2", "avx2", dot_product=False),
         _only("avx512", "avx512", l2_bytes=1 << 20),
         _only("arm64", "neon"),
+        _only("wasm", "simd128", dot_product=False),
         _only("cortex-m0", "portable", is_microcontroller=True),
         _only("cortex-m4", "portable", is_microcontroller=True, extension="dsp"),
         _only("cortex-m55", "portable", is_microcontroller=True, extension="helium"),

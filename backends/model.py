@@ -1,6 +1,7 @@
 """A generated folder, loaded into Python."""
 
 import importlib
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NoReturn, Self
@@ -48,6 +49,12 @@ class Model(ABC):
         arrays = self._arrays(index, inputs)
         with self._turn.next():
             return self._profile(index, arrays)
+
+    def _timed(self, inputs: Mapping[str, ArrayLike], signature: str | None = None) -> float:
+        """The seconds of one run, as its caller would see them."""
+        start = time.perf_counter()
+        self(inputs, signature)
+        return time.perf_counter() - start
 
     @abstractmethod
     def _run(self, signature: int, inputs: list[np.ndarray]) -> list[np.ndarray]: ...

@@ -80,7 +80,7 @@ class Options:
         "--machine",
         str,
         "MACHINE",
-        "What to compile for: any, native, avx2, avx512, arm64, or cortex-m0, -m4 or -m55.",
+        "What to compile for: any, native, avx2, avx512, arm64, wasm, or cortex-m0, -m4 or -m55.",
     )
     single_file: bool = option(False, "--single-file", bool, None, "On cpp, write all sources as NAME.h and NAME.cpp.")
     input_dims: Mapping[str, Sequence[int | None] | int] = option(

@@ -74,12 +74,7 @@ class Profile:
 
 
 def measure(model: Model, inputs: Arrays, signature: str | None, seconds: float) -> Latency:
-    def timed() -> float:
-        start = time.perf_counter()
-        model(inputs, signature)
-        return time.perf_counter() - start
-
-    return _latency(_repeat(model, timed, seconds))
+    return _latency(_repeat(model, lambda: model._timed(inputs, signature), seconds))
 
 
 def _latency(seconds: Iterable[float]) -> Latency:
@@ -89,13 +84,8 @@ def _latency(seconds: Iterable[float]) -> Latency:
 
 def measure_decoding(model: Model, prompt: Arrays, seconds: float) -> tuple[Latency, Latency]:
     """Of the whole prompt, and of each token after it."""
-
-    def timed(token: Arrays) -> float:
-        start = time.perf_counter()
-        model(token)
-        return time.perf_counter() - start
-
-    return measure(model, prompt, None, seconds / 2), _latency(_after_prompt(model, prompt, timed, seconds / 2))
+    whole = measure(model, prompt, None, seconds / 2)
+    return whole, _latency(_after_prompt(model, prompt, model._timed, seconds / 2))
 
 
 def _after_prompt(model: Model, prompt: Arrays, run: Callable[[Arrays], _T], seconds: float) -> list[_T]:
@@ -125,7 +115,7 @@ def profile(model: Model, inputs: Arrays, signature: str | None, seconds: float,
     notes, limits = [], None
     if any(step.bytes_moved is None for step in steps) and model.manifest.context is None:
         notes.append("a layer of open size has no known limit; convert with --input-dim to see it")
-    if model.manifest.target in ("c", "cpp"):
+    if model.manifest.target in ("c", "cpp") and model.manifest.machine != "wasm":
         try:
             limits = measure_limits(threads if model.manifest.target == "cpp" else 1)
         except Error as error:

@@ -20,6 +20,7 @@ SIDE = 128
 
 
 def fetch(requirement: str, member: str, name: str) -> Path:
+    DEMO.mkdir(exist_ok=True)
     if not (DEMO / name).exists():
         with tempfile.TemporaryDirectory() as scratch:
             anywhere = ["--only-binary=:all:", "--python-version=3.11", "--platform=manylinux2014_x86_64"]
@@ -30,6 +31,15 @@ def fetch(requirement: str, member: str, name: str) -> Path:
     return DEMO / name
 
 
+def fetch_detector() -> Path:
+    member = "mediapipe/modules/face_detection/face_detection_short_range.tflite"
+    return fetch("mediapipe==0.10.14", member, "face.tflite")
+
+
+def fetch_photograph() -> Path:
+    return fetch("scikit-image==0.24.0", "skimage/data/astronaut.png", "astronaut.png")
+
+
 def anchor_centres() -> np.ndarray:
     """The detector has two boxes for each cell of a 16x16 grid, then six for each of an 8x8 one."""
     grids = [(np.indices((n, n))[::-1].reshape(2, -1).T.repeat(boxes, 0) + 0.5) / n for n, boxes in ((16, 2), (8, 6))]
@@ -37,11 +47,8 @@ def anchor_centres() -> np.ndarray:
 
 
 def main() -> None:
-    DEMO.mkdir(exist_ok=True)
-    model = fetch(
-        "mediapipe==0.10.14", "mediapipe/modules/face_detection/face_detection_short_range.tflite", "face.tflite"
-    )
-    photograph = Image.open(fetch("scikit-image==0.24.0", "skimage/data/astronaut.png", "astronaut.png"))
+    model = fetch_detector()
+    photograph = Image.open(fetch_photograph())
 
     nn2code.convert([model], DEMO / "face", image_input="input", mean=127.5, scale=127.5)
     detector = nn2code.load(DEMO / "face")

@@ -21,6 +21,7 @@ QUICK = {
     "tflite": ["real_face_detection_fp16", "signatures_f32", "variables_f32", "real_vww_int8"],
 }
 SLICE = {"caffe": 3, "caffe2": 3, "onnx": 10, "tflite": 8}
+WEB_SLICE = {"caffe": 2, "caffe2": 2, "onnx": 3, "tflite": 3}
 each_case = pytest.mark.parametrize(
     "case",
     [
@@ -55,9 +56,9 @@ def test_case_matches_its_framework(case, target, tmp_path):
     check(case, nn2code.load(convert(case, target, tmp_path), threads=2))
 
 
-def seeded_slice():
+def seeded_slice(counts=SLICE):
     """A few local cases of each format. A seed for each name keeps the choice steady as the corpus grows."""
-    for format, count in SLICE.items():
+    for format, count in counts.items():
         local = [case for case in corpus.cases(format) if not case.is_fetched]
         yield from sorted(local, key=lambda case: random.Random(case.name).random())[:count]
 
@@ -81,6 +82,20 @@ def test_case_matches_for_one_machine(case, machine, tmp_path):
 def test_case_matches_on_arm64(case, tmp_path):
     need("aarch64-linux-gnu-g++", "qemu-aarch64")
     check(case, nn2code.load(convert(case, "cpp", tmp_path, machine="arm64"), threads=2))
+
+
+@pytest.mark.slow
+@each_case
+def test_case_matches_in_node(case, tmp_path):
+    need("em++", "node")
+    check(case, nn2code.load(convert(case, "cpp", tmp_path, machine="wasm"), threads=2))
+
+
+@pytest.mark.slow
+@pytest.mark.web
+@pytest.mark.parametrize("case", list(seeded_slice(WEB_SLICE)), ids=lambda c: f"{c.folder.parent.name}/{c.name}")
+def test_a_few_cases_match_in_node(case, tmp_path):
+    test_case_matches_in_node(case, tmp_path)
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ from nn2code.mir import Error
 IS_WINDOWS = sys.platform == "win32"
 EXPORT = "__declspec(dllexport)" if IS_WINDOWS else '__attribute__((visibility("default")))'
 # The library's namespace is the same for every model, so its symbols are hidden.
-_FLAGS = ("-std=c++17", "-O2", "-fPIC", "-pthread", "-fvisibility=hidden", "-DNN2CODE_NAMESPACE=nn2code_library")
+_FLAGS = ("-std=c++17", "-O2", "-DNN2CODE_NAMESPACE=nn2code_library")
 _COMPILERS = {"C++": ("CXX", "CXXFLAGS", ("c++", "g++", "clang++")), "C": ("CC", "CFLAGS", ("cc", "gcc", "clang"))}
 # These give wrong results, and a library linked with some of them flushes subnormal numbers in all of Python.
 _FAST_MATH = """-ffast-math -funsafe-math-optimizations -ffinite-math-only -fassociative-math -freciprocal-math
@@ -36,6 +36,7 @@ class Toolchain:
     libraries: tuple[str, ...] = ()
     release: str = ""
     """Tells apart the releases of a library whose headers are in use, since those are not hashed."""
+    optional: tuple[str, ...] = ("-fPIC", "-pthread", "-fvisibility=hidden")
 
     @classmethod
     def of_host(cls, language: str = "C++") -> "Toolchain":
@@ -85,7 +86,7 @@ def build_library(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Pat
 
 def compile_all(sources: Sequence[Path], toolchain: Toolchain) -> list[Path]:
     """The sources must not change meanwhile; see `Snapshot`."""
-    flags = [*_FLAGS, f"-DNN2CODE_API={EXPORT}", *toolchain.flags]
+    flags = [*_FLAGS, *toolchain.optional, f"-DNN2CODE_API={EXPORT}", *toolchain.flags]
     if IS_WINDOWS and "clang" not in identity(toolchain.compiler):
         flags.append("-Wa,-muse-unaligned-vector-move")  # GCC does not align the vector registers that it spills
 
@@ -106,12 +107,34 @@ def link(objects: Sequence[Path], toolchain: Toolchain, flags: Sequence[str] = (
 
 
 def _link_command(objects: Sequence[Path], toolchain: Toolchain, flags: Sequence[str]) -> list[str]:
-    return [*toolchain.compiler, "-pthread", *toolchain.flags, *flags, *map(str, objects), *toolchain.libraries]
+    return [
+        *toolchain.compiler,
+        *toolchain.optional,
+        *toolchain.flags,
+        *flags,
+        *map(str, objects),
+        *toolchain.libraries,
+    ]
 
 
 def _link(command: list[str], to: Path) -> None:
     prune()  # once for each new build
     run_compiler([*command, "-o", str(to)])
+
+
+@cache
+def accepts(compiler: tuple[str, ...], flags: tuple[str, ...], source: str = "int main() {}") -> bool:
+    """Whether it compiles the source with these flags, and says nothing about them."""
+
+    def ask(answer: Path) -> None:
+        from tempfile import TemporaryDirectory
+
+        with TemporaryDirectory(prefix="nn2code-") as scratch:
+            Path(scratch, "probe.cpp").write_text(source + "\n", "utf-8")
+            done = subprocess.run([*compiler, *flags, "-c", "probe.cpp"], cwd=scratch, capture_output=True)
+        answer.write_bytes(b"" if done.returncode else b"yes")
+
+    return bool(cached([identity(compiler), *flags, source], ".txt", ask).read_bytes())
 
 
 @cache

@@ -50,8 +50,7 @@ class ChildModel(Model):
         self._check()
 
     def reset(self) -> None:
-        with self._lock:
-            self._send(_numbers(_RESET))
+        self._request(_RESET)
 
     def close(self) -> None:
         """Ends the process, and raises `Error` unless it ends well."""
@@ -60,6 +59,10 @@ class ChildModel(Model):
             raise self._ending()
 
     def _run(self, signature: int, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        replies = zip(self.manifest.signatures[signature].outputs, self._exchange(signature, inputs), strict=True)
+        return [np.frombuffer(data, port.dtype).reshape(shape).copy() for port, (shape, data) in replies]
+
+    def _exchange(self, signature: int, inputs: list[np.ndarray]) -> list[tuple[list[int], bytes]]:
         ports = self.manifest.signatures[signature].outputs
         request = [_numbers(signature, len(inputs), len(ports))]
         for x in inputs:
@@ -69,8 +72,12 @@ class ChildModel(Model):
             results = []
             for port in ports:
                 _, _, *shape, size = np.frombuffer(self._receive(8 * (len(port.shape) + 3)), np.int64).tolist()
-                results.append(np.frombuffer(self._receive(size), port.dtype).reshape(shape).copy())
+                results.append((shape, self._receive(size)))
         return results
+
+    def _request(self, code: int) -> None:
+        with self._lock:
+            self._send(_numbers(code))
 
     def _send(self, request: bytes) -> None:
         with suppress(BrokenPipeError):  # the missing reply reports it
@@ -79,8 +86,11 @@ class ChildModel(Model):
         self._check()
 
     def _check(self) -> None:
-        if message := self._receive(int.from_bytes(self._receive(8), "little")):
-            raise Error(message.decode(errors="replace"))
+        if message := self._text():
+            raise Error(message)
+
+    def _text(self) -> str:
+        return self._receive(int.from_bytes(self._receive(8), "little")).decode(errors="replace")
 
     def _receive(self, size: int) -> bytes:
         try:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from nn2code.backends.cpp import web
 from nn2code.backends.cpp.interface import header_signatures
 from nn2code.backends.cpp.layout import wrapped
 from nn2code.backends.cpp.library import TEMPLATES, library_digest, library_files
@@ -67,15 +68,17 @@ def write_sources(
     **values: object,
 ) -> None:
     """A target's own `templates` come before those of `cpp`. With `records`, a build may write dumps."""
-    name, places = manifest.name, [*templates, TEMPLATES]
+    name, places = manifest.name, [*templates, TEMPLATES, web.FILES]
     headers = [*program.headers, *extras.headers, *_ALWAYS, *["runtime/dump.h"] * records]
-    files = library_files(headers, name, program.machine, program.parts)
+    is_web = program.machine.name == "wasm"
+    files = library_files(headers, name, program.machine, [*program.parts, *["javascript"] * is_web])
     values |= {
         "name": name,
         "manifest": manifest,
         "signatures": header_signatures(manifest),
         "program": program,
         "records": records,
+        "web": web if is_web else None,
         "single_file": single_file,
         "sources": [] if single_file else [path for path in files if path.endswith(".cpp")],
         "library_digest": library_digest(program.machine),
@@ -92,3 +95,5 @@ def write_sources(
         (folder / path).write_text(text, "utf-8", newline="\n")
     for path in ("CMakeLists.txt", "README.md"):
         render(places, f"{path}.j2", folder / path, **values)
+    if is_web:
+        web.write_module(folder, manifest)

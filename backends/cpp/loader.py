@@ -146,6 +146,10 @@ def _destroy(destroy: Callable[[ctypes.c_void_p], object], handle: ctypes.c_void
 
 def load(folder: Path, manifest: Manifest, threads: int | None) -> Model:
     folder = Path(folder).resolve()
+    if manifest.machine == "wasm":
+        from nn2code.backends.cpp.web import node
+
+        return node.load(folder, manifest, threads)
     if manifest.machine == "arm64" and not is_arm():
         from nn2code.backends.cpp import emulated
 

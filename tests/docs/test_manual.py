@@ -20,6 +20,7 @@ from nn2code.backends.acl import build
 FRAME = "const int64_t height = 6, width = 5, row_bytes = 16; const uint8_t bytes[96] = {}, *pixels = bytes;"
 WITH_OWN_TEST = ("README.md", "docs/acl.md", "docs/embedding.md", "docs/firmware.md", "docs/lowerings.md")
 WITH_OWN_TEST += ("docs/language-models.md", "docs/pytorch.md")
+WITH_OWN_TEST += ("docs/web.md",)
 each_page = pytest.mark.parametrize("page", manual.PAGES)
 
 
@@ -53,6 +54,16 @@ def test_embedding(folder):
     want = onnx_models.theirs(onnx.load(folder / "net.onnx"), {"x": np.full((1, 3, 224, 224), 0.5, np.float32)})
     assert float(re.search(r"^[\d.e-]+$", reader.printed, re.MULTILINE)[0]) == pytest.approx(want["y"][0, 0], rel=1e-4)
     assert (folder / "build" / "app").is_file() and (folder / "out" / "output.bin").stat().st_size == 12
+
+
+@pytest.mark.slow
+@pytest.mark.web
+def test_web(folder):
+    need("emcmake", "cmake", "node")
+    reader = manual.Reader(folder, environment={"CMAKE_BUILD_PARALLEL_LEVEL": "2"})
+    reader.follow("docs/web.md")
+    want = onnx_models.theirs(onnx.load(folder / "net.onnx"), {"x": np.zeros((1, 3, 224, 224), np.float32)})["y"]
+    assert float(re.search(r"^\[ 1, \d+ \] (.+)$", reader.printed, re.MULTILINE)[1]) == pytest.approx(want[0, 0], 1e-4)
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from nn2code.backends.manifest import Manifest
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", "benchmarks/README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
-_INSTALLS = re.compile(r"(sudo apt-get|pip install|micromamba|nn2code setup-acl)\b")
+_INSTALLS = re.compile(r"(sudo apt-get|pip install|npm install|micromamba|nn2code setup-acl)\b")
 _FILE_NAME = re.compile(r"(?:#|//) ([\w.]+\.\w+)\n")
 
 

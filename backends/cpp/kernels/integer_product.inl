@@ -42,10 +42,12 @@ NN2CODE_INLINE void multiply_tile(const Item* row, int64_t stride, const Strip& 
   const int64_t step = NN2CODE_DOT_PRODUCT ? strip.step : V * kBytes,
                 across = NN2CODE_DOT_PRODUCT && kLanes == 16 ? strip.across : kBytes;
   const Item *a = row, *end = a + 4 * strip.depth_steps;
+  // An engine for WebAssembly does all the loads of a loop's body first, so two steps would spill.
+  constexpr int kItems = kIsa == Isa::simd128 ? 2 : 4;
   do {
     multiply_step(a, stride, w, across, sums), w += step;
-    if (sizeof(Item) == 2) multiply_step(a + 2, stride, w, across, sums), w += step;
-  } while ((a += 4) < end);
+    if (sizeof(Item) * kItems == 8) multiply_step(a + 2, stride, w, across, sums), w += step;
+  } while ((a += kItems) < end);
   if constexpr (sizeof(Item) == 1 && !NN2CODE_DOT_PRODUCT) {
     for (const int32_t* offset = strip.extra; offset < strip.end_extra; ++offset, w += step)
       multiply_step(row + *offset, stride, w, across, sums);

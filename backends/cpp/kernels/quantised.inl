@@ -32,7 +32,7 @@ void quantize_run(const float* x, int64_t count, float scale, bool ties_to_even,
                   uint8_t* y) {
   each_vector(x, x, count, prepare_narrowing(bounds, is_signed), y, [=](const float* from, const float*) {
     const Vec steps = limited(load(from) / splat(scale));
-    if (ties_to_even) return nearest(steps);
+    if (ties_to_even) return nearest_step(steps);
     return truncated(steps + if_less(steps, splat(0), splat(-0x1.fffffep-2f), splat(0x1.fffffep-2f)));
   });
 }
@@ -84,7 +84,7 @@ void binary_run(const Arithmetic& f, const void* first, const void* second, int6
     const bool adds = f.kind == Arithmetic::add_even;
     each_vector(a, b, count, narrowing, y, [=](const T* p, const T* q) {
       const Vec u = unfused(to_floats(load(p) - a_zero) * a_scale), v = unfused(to_floats(load(q) - b_zero) * b_scale);
-      return nearest(limited((adds ? u + v : u * v) / y_scale));
+      return nearest_step(limited((adds ? u + v : u * v) / y_scale));
     });
   }
 }

@@ -44,19 +44,30 @@ template <int V, Rule R>
 NN2CODE_INLINE Bytes rescaled(const int32_t* sums, const Twice (&twice)[V], const int32_t* multipliers,
                               const Narrowing& narrowing) {
   Ints steps[4];
+  const auto narrowed = [&]() NN2CODE_INLINE_LAMBDA {
+    return R == Rule::twice_positive ? narrow_positive(steps, narrowing.range, narrowing.origin)
+                                     : to_bytes(steps, narrowing);
+  };
+#ifdef NN2CODE_HAS_SIMD128  // it has no quick way to the exact result
+  if constexpr (R == Rule::twice || R == Rule::twice_positive) {
+    Ints sureness = ints(-1);
+    NN2CODE_UNROLL
+    for (int i = 0; i < 4; ++i) steps[i] = estimate<R == Rule::twice>(load(sums + i * kLanes), twice[i % V], sureness);
+    if (__builtin_expect(has_no_zero(sureness), 1)) return narrowed();
+  }
+#endif
   NN2CODE_UNROLL
   for (int i = 0; i < 4; ++i) {
     const Ints x = load(sums + i * kLanes);
     if constexpr (R == Rule::once) {
       steps[i] = scale(x, reinterpret_cast<const double*>(multipliers) + i % V * kLanes);
     } else if constexpr (R == Rule::even) {
-      steps[i] = nearest(to_floats(x) * load(reinterpret_cast<const float*>(multipliers) + i % V * kLanes));
+      steps[i] = nearest_step(to_floats(x) * load(reinterpret_cast<const float*>(multipliers) + i % V * kLanes));
     } else {
       steps[i] = scale<R == Rule::twice>(x, twice[i % V]);
     }
   }
-  return R == Rule::twice_positive ? narrow_positive(steps, narrowing.range, narrowing.origin)
-                                   : to_bytes(steps, narrowing);
+  return narrowed();
 }
 
 template <int V, Rule R>

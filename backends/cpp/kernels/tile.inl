@@ -36,6 +36,14 @@ NN2CODE_INLINE void accumulate(Vec (&sums)[Rows][Vectors], const float* const (&
   }
 }
 
+// An engine for WebAssembly does all the loads of a loop's body first, so an unrolled body would spill.
+template <int Rows, int Vectors>
+NN2CODE_INLINE void accumulate_singly(Vec (&sums)[Rows][Vectors], const float* const (&rows)[Rows], intptr_t k,
+                                      intptr_t end, Panels<Vectors>& weights) {
+  NN2CODE_ROLLED
+  for (; k != end; ++k, weights.advance(1)) accumulate(sums, rows, k, weights, 0);
+}
+
 template <int Rows, int Vectors, class F>
 NN2CODE_INLINE void each_sum(Vec (&sums)[Rows][Vectors], F f) {
   NN2CODE_UNROLL
@@ -97,6 +105,10 @@ void multiply_columns(Tile& t, int64_t first, int64_t end, Lanes last_lanes) {
         const float* rows[Rows];
         NN2CODE_UNROLL
         for (int r = 0; r < Rows; ++r) rows[r] = tap[r];
+        if constexpr (kIsa == Isa::simd128) {
+          accumulate_singly(sums, rows, start, start + t.depth, weights);
+          continue;
+        }
         int64_t k = start;
         for (; k != stop; weights.advance(4), k += 4, ahead += ahead_step) {
           NN2CODE_OPAQUE(k);

@@ -1,16 +1,19 @@
 #include "failure.h"
 
+#ifndef NN2CODE_WITHOUT_JAVASCRIPT
+#include "javascript.h"
+#endif
 #include "text.h"
 
 #include <cstdarg>
 
 #ifdef NN2CODE_EXCEPTIONS
 #include <exception>
-#else
+#elif !defined(NN2CODE_JAVASCRIPT)
 #include <csetjmp>
 #endif
 
-#ifdef NN2CODE_NO_HEAP  // bare metal seldom has thread-local storage
+#if defined(NN2CODE_NO_HEAP) || defined(NN2CODE_JAVASCRIPT)  // bare metal seldom has thread-local storage
 #define NN2CODE_PER_THREAD
 #else
 #define NN2CODE_PER_THREAD thread_local
@@ -23,7 +26,7 @@ NN2CODE_PER_THREAD char message[512];
 
 #ifdef NN2CODE_EXCEPTIONS
 struct Failure {};
-#else
+#elif !defined(NN2CODE_JAVASCRIPT)
 NN2CODE_PER_THREAD std::jmp_buf* way_out;
 #endif
 
@@ -36,6 +39,8 @@ void fail(const char* format, ...) {
   va_end(arguments);
 #ifdef NN2CODE_EXCEPTIONS
   throw Failure();
+#elif defined(NN2CODE_JAVASCRIPT)
+  javascript::abandon();
 #else
   std::longjmp(*way_out, 1);
 #endif
@@ -51,6 +56,8 @@ bool attempt(void (*work)(void*), void* argument) {
     format_text(message, sizeof message, "%s", error.what());
   }
   return false;
+#elif defined(NN2CODE_JAVASCRIPT)
+  return javascript::guard(work, argument);
 #else
   std::jmp_buf here;
   way_out = &here;

@@ -1,6 +1,6 @@
 #include "threads.h"
 
-#ifndef NN2CODE_NO_THREADS
+#if !defined(NN2CODE_NO_THREADS) && !defined(NN2CODE_JAVASCRIPT)
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -20,11 +20,14 @@
 
 #include "cores.h"
 #include "cpu.h"
+#include "shares.h"
 #endif
 
 namespace NN2CODE_NAMESPACE {
 
-#ifdef NN2CODE_NO_THREADS
+#ifdef NN2CODE_JAVASCRIPT
+// javascript.cpp has the pool.
+#elif defined(NN2CODE_NO_THREADS)
 
 ThreadPool::~ThreadPool() {}
 int ThreadPool::default_size() { return 1; }
@@ -84,21 +87,6 @@ bool spin_until(Done done) {
   return false;
 }
 
-// A thread's tasks, as two 32-bit ends in one word. The owner takes from the front and helpers from the back.
-struct alignas(2 * kCacheLine) Share {
-  std::atomic<uint64_t> ends{0};
-
-  int64_t take(bool from_front) {
-    uint64_t seen = ends.load(std::memory_order_relaxed);
-    while (true) {
-      const uint64_t front = seen >> 32, back = seen & 0xffffffff;
-      if (front >= back) return -1;
-      const uint64_t left = from_front ? seen + (uint64_t{1} << 32) : seen - 1;
-      if (ends.compare_exchange_weak(seen, left, std::memory_order_relaxed)) return from_front ? front : back - 1;
-    }
-  }
-};
-
 }  // namespace
 
 // A job is open while `epoch` is odd. The caller waits only for workers that joined it, so one that the system
@@ -155,13 +143,7 @@ struct ThreadPool::Team {
   // A forked child has none of the workers, which may still hold the mutex. It can only abandon the team.
   bool is_lost() const { return born != forks; }
 
-  void drain(int thread) {
-    const int threads = static_cast<int>(shares.size());
-    for (int i = 0; i < threads; ++i) {
-      Share& share = shares[(thread + i) % threads];
-      for (int64_t task; (task = share.take(i == 0)) >= 0;) work(argument, task, thread);
-    }
-  }
+  void drain(int thread) { drain_shares(shares.data(), static_cast<int>(shares.size()), thread, work, argument); }
 
   void serve(int thread) {
     const StandardFloats floats;
@@ -214,10 +196,7 @@ void ThreadPool::run(int64_t tasks, Work work, const void* argument) {
   Team& team = *team_;
   team.work = work;
   team.argument = argument;
-  for (int thread = 0; thread < size_; ++thread) {
-    const uint64_t front = ceil_div(tasks * thread, size_), back = ceil_div(tasks * (thread + 1), size_);
-    team.shares[thread].ends.store(front << 32 | back, std::memory_order_relaxed);
-  }
+  deal_out(team.shares.data(), size_, tasks);
   ++team.epoch;
   if (team.sleepers) team.wake();
   team.drain(0);

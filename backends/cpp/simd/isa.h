@@ -32,6 +32,12 @@
 #define NN2CODE_INDEPENDENT
 #endif
 
+#ifdef __clang__
+#define NN2CODE_ROLLED _Pragma("nounroll")
+#else
+#define NN2CODE_ROLLED
+#endif
+
 // Hides a pointer or counter from the optimiser, which would spend more on setting up a short loop than on running it.
 #if defined(__GNUC__) || defined(__clang__)
 #define NN2CODE_OPAQUE(value) __asm__ volatile("" : "+r"(value))

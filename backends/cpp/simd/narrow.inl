@@ -19,3 +19,9 @@ NN2CODE_INLINE Narrowing prepare_narrowing(Bounds bounds, bool is_signed) {
 NN2CODE_INLINE Bytes to_bytes(const Ints (&steps)[4], const Narrowing& n) {
   return smaller(larger(narrow(steps, n.zero), n.low), n.high) ^ n.flip;
 }
+
+// `nearest` for a result that will be narrowed, and so need only be as far out where it is beyond a byte.
+NN2CODE_INLINE Ints nearest_step(Vec x) {
+  if (kIsa != Isa::simd128) return nearest(x);
+  return bits_of(at_least(x, splat(-1024)) + splat(0x1.8p23f)) - bits_of(splat(0x1.8p23f));
+}

@@ -153,6 +153,7 @@ NN2CODE_INLINE Ints operator-(Ints a, Ints b) {
 NN2CODE_INLINE Ints operator*(Ints a, Ints b) {
   return each_int([&](int i) { return int64_t{a.lane[i]} * b.lane[i]; });
 }
+// A shift has the same count in all lanes.
 NN2CODE_INLINE Ints operator<<(Ints a, Ints n) {
   return each_int([&](int i) { return static_cast<uint32_t>(a.lane[i]) << n.lane[i]; });
 }
