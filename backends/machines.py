@@ -12,7 +12,7 @@ class InstructionSet:
 
     name: str
     architecture: str
-    """The macro of `runtime/config.h` under which it exists. Without one it exists everywhere."""
+    """The macro, of the compiler or `runtime/config.h`, under which it exists. Without one it exists everywhere."""
     features: tuple[str, ...]
     """What it needs, as GCC and Clang name it. `runtime/cpu.cpp` detects these."""
     lanes: int
@@ -35,7 +35,7 @@ INSTRUCTION_SETS = {
     for each in (  # the best first
         InstructionSet("avx512", "NN2CODE_X86", _AVX512, 16, (6, 4), 4, "avx512vnni", "immintrin.h", "avx2"),
         InstructionSet("avx2", "NN2CODE_X86", _AVX2, 8, (6, 2), 2, "avxvnni", "immintrin.h", "avx2"),
-        InstructionSet("neon", "NN2CODE_ARM64", (), 4, (5, 4), 4, "dotprod", "arm_neon.h", "neon"),
+        InstructionSet("neon", "NN2CODE_ARM64", (), 4, (6, 4), 4, "dotprod", "arm_neon.h", "neon"),
         InstructionSet("simd128", "__wasm_simd128__", (), 4, (4, 2), 2, "", "wasm_simd128.h", "simd128"),
         InstructionSet("portable", "", (), 4, (4, 2), 2),
     )
@@ -51,6 +51,8 @@ class Machine:
     """Whether the processor has its set's dot product. None leaves that to be found out as the model starts."""
     l2_bytes: int = 512 << 10
     """Of one core."""
+    computes_halves: bool = False
+    """Whether products with float16 weights may compute in that type, on a processor that can."""
     is_microcontroller: bool = False
     extension: str = ""
     """A microcontroller's further instructions, which only the `c` target uses."""

@@ -13,7 +13,7 @@ from nn2code.backends.cpp.library import TEMPLATES, library_digest, library_file
 from nn2code.backends.cpp.literals import dtype_tag
 from nn2code.backends.cpp.program import Program
 from nn2code.backends.cpp.single_file import joined
-from nn2code.backends.machines import machine_named
+from nn2code.backends.machines import Machine, machine_named
 from nn2code.backends.manifest import Manifest
 from nn2code.backends.names import short_name
 from nn2code.backends.options import TargetOptions
@@ -41,7 +41,7 @@ _NO_EXTRAS = Extras()
 def new_program(module: Module, weights: Weights, options: TargetOptions, memory: str = "cx.") -> Iterator[Program]:
     """The states get the first slots, and start in `memory`. The weights file is finished when the block ends."""
     with weights:
-        program, first = Program(weights, machine_named(options.machine), {"runtime/instance.h"}), module.signatures[0]
+        program, first = Program(weights, _machine_for(options), {"runtime/instance.h"}), module.signatures[0]
         program.decoding = module.decoding
         for state, value in zip(module.states, first.graph.inputs[len(first.inputs) :], strict=True):
             program.new_slots(value.type.size * value.dtype.itemsize, 2)
@@ -49,6 +49,13 @@ def new_program(module: Module, weights: Weights, options: TargetOptions, memory
             array = program.array_at(weights.add(state.initial), f"{short_name(state.name)}_initial")
             program.initial_states.append(f"{memory}constant({dtype_tag(value.dtype)}, {{{shape}}}, {array})")
         yield program
+
+
+def _machine_for(options: TargetOptions) -> Machine:
+    machine = machine_named(options.machine)
+    is_arm = [each.name for each in machine.instruction_sets] == ["neon"]
+    has_halves = options.weights_dtype is not None and options.weights_dtype.name == "float16"
+    return replace(machine, computes_halves=is_arm and has_halves and options.target == "cpp")
 
 
 def manifest_of(module: Module, options: TargetOptions, program: Program) -> Manifest:

@@ -28,8 +28,12 @@ class _Build:
 
 
 def library_files(headers: Iterable[str], name: str, machine: Machine, parts: Iterable[str]) -> dict[str, str]:
-    """What the headers need, by its path in the folder. `parts` are the optional ones that the model uses."""
-    wanted = frozenset(parts)
+    """What the headers need, by its path in the folder. `parts` are the optional ones that the model uses.
+
+    Each instruction set is a part too.
+    """
+    wanted = frozenset([*parts, *(each.name for each in machine.instruction_sets)])
+    wanted |= {"halves"} if machine.computes_halves else set()
 
     def read(path: Path) -> bytes | None:
         relative = path.relative_to(LIBRARY).as_posix()
@@ -50,7 +54,7 @@ def library_digest(machine: Machine) -> str:
     files = sorted(path for folder in folders for path in folder.rglob("*") if path.is_file())
     return digest(
         [
-            repr((machine.instruction_sets, machine.dot_product)),
+            repr((machine.instruction_sets, machine.dot_product, machine.computes_halves)),
             repr(tuning_for(machine)),
             *(path.read_text("utf-8") for path in files),
         ]

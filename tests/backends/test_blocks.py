@@ -45,8 +45,8 @@ def test_avx512_and_vnni_under_emulation(flags, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.arm
-@pytest.mark.parametrize("cpu", ["cortex-a53", "cortex-a76"])
-def test_neon_with_and_without_the_dot_product(cpu, tmp_path, monkeypatch):
+@pytest.mark.parametrize("cpu", ["cortex-a53", "cortex-a76", "max"])
+def test_neon_with_and_without_the_dot_product_and_i8mm(cpu, tmp_path, monkeypatch):
     need("qemu-aarch64", "aarch64-linux-gnu-g++")
     monkeypatch.setenv("QEMU_CPU", cpu)
     net = language_problems.rounded_products(seed=2)

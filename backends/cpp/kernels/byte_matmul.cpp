@@ -26,6 +26,7 @@ struct ByteProduct {
   const Blocks& weights;
   const Epilogue& epilogue;
   const Tensor& y;
+  bool is_paired;  // for i8mm
 };
 
 }  // namespace
@@ -59,10 +60,16 @@ void byte_matmul(Context& cx, const Tensor& x, const Blocks& w, const Epilogue& 
                          : copy_row(x.as<int8_t>() + row * x.pitch, w, pieces + row * row_pieces);
     }
   });
+#if defined(NN2CODE_ARM_TILES) && defined(NN2CODE_HAS_DOT_PRODUCT)
+  cx.parallel_ranges(cx.cpu.has_i8mm ? rows / 2 : 0, 20 * row_pieces, [&](int64_t pair, int64_t end, int) {
+    for (BytePiece* first = pieces + 2 * pair * row_pieces; pair < end; ++pair, first += 2 * row_pieces)
+      dot_product::neon::pair_pieces(first, first + row_pieces, row_pieces);
+  });
+#endif
 
   // A band of rows stays in the L2 cache while the strips pass. Bands are whole tiles on every instruction set.
   const int64_t band = round_up(most(kLargestBlockBytes / row_bytes, 1), 12), strips = w.strips();
-  const ByteProduct p = {pieces, row_pieces, w, epilogue, y};
+  const ByteProduct p = {pieces, row_pieces, w, epilogue, y, cx.cpu.has_i8mm};
   const auto multiply_strip = NN2CODE_PICK_INTEGERS(cx.cpu, multiply_strip);
   for (int64_t row = 0; row < rows; row += band) {
     const int64_t end_row = least(row + band, rows);

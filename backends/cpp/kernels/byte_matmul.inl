@@ -1,5 +1,40 @@
 #include "strips.inl"
 
+#ifndef NN2CODE_WITHOUT_NEON
+#if defined(NN2CODE_ARM_TILES) && NN2CODE_DOT_PRODUCT
+#include "byte_matmul_i8mm.inl"
+
+// Sixteen of the depth, from `k` before the end of a piece. A vector of each row serves the four halves of two steps.
+template <int Rows, int Vectors>
+NN2CODE_INLINE void add_by_lanes(Ints (&sums)[Rows][Vectors], const uint8_t*& codes, const int8_t* ends,
+                                 int64_t stride, int64_t& k) {
+  Bytes both[2][Vectors];
+  arm::Register rows[Rows];
+  arm::each<2 * Vectors>([&](auto i) NN2CODE_INLINE_LAMBDA {
+    both[i / Vectors][i % Vectors].v = arm::fetch<i / Vectors * kStepBytes + i % Vectors * 16>(codes);
+  });
+  NN2CODE_UNROLL
+  for (int r = 0; r < Rows; ++r) rows[r] = arm::fetch(ends + r * stride * kBytePieceBytes, k);
+  if (Rows == 1) fetch_ahead_of(codes), fetch_ahead_of(codes + kStepBytes);
+  k += 16, codes += 2 * kStepBytes;
+  __asm__ volatile("" : "+r"(k), "+r"(codes));  // while the loads are under way
+  Bytes nibbles[4][Vectors];
+  NN2CODE_UNROLL
+  for (int i = 0; i < 4 * Vectors; ++i) {
+    const int half = i / (2 * Vectors), step = i / Vectors % 2, v = i % Vectors;
+    arm::Register &to = nibbles[2 * step + half][v].v, from = both[step][v].v;
+    if (half) __asm__ volatile("ushr %0.16b, %1.16b, #4" : "=w"(to) : "w"(from));
+    if (!half) __asm__ volatile("and %0.16b, %1.16b, %2.16b" : "=w"(to) : "w"(from), "w"(bytes(15).v));
+  }
+  arm::each<4>([&](auto lane) NN2CODE_INLINE_LAMBDA {
+    NN2CODE_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i)
+      arm::FourBytes::add<lane>(sums[i % Rows][i / Rows].v, nibbles[lane][i / Rows].v, rows[i % Rows]);
+  });
+}
+#endif
+#endif
+
 // Rounds one row. An infinity or a NaN makes its piece's scale NaN.
 void round_row(const float* row, const Blocks& w, BytePiece* piece) {
   constexpr int kVectors = 32 / kLanes;
@@ -47,6 +82,9 @@ void multiply_tile(const ByteProduct& p, int64_t row, int count, int64_t column)
         NibbleSum sums[Rows][Vectors];
         NN2CODE_UNROLL
         for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = no_nibbles();
+#if defined(NN2CODE_ARM_TILES) && NN2CODE_DOT_PRODUCT
+        for (int64_t k = -length; k;) add_by_lanes(sums, codes, pieces->steps + length, stride, k);
+#else
         for (int64_t k = 0; k < length; k += 8, codes += kStepBytes) {
           if (Rows == 1) fetch_ahead_of(codes);
           NN2CODE_UNROLL
@@ -65,6 +103,7 @@ void multiply_tile(const ByteProduct& p, int64_t row, int count, int64_t column)
             }
           }
         }
+#endif
         NN2CODE_UNROLL
         for (int v = 0; v < Vectors; ++v) {
           const Vec scale = plane ? strip.scale(block, v) * splat(16.0f) : strip.scale(block, v);
@@ -96,6 +135,9 @@ void multiply_strip(const ByteProduct& p, int64_t strip, int64_t row, int64_t en
   constexpr int kRows = kLanes == 16 ? 6 : 4, kVectors = 2, kAlone = kStripVectors < 4 ? kStripVectors : 4;
   static_assert(kRows <= kMaxTileRows);
   const int64_t first = strip * kStrip, end = first + kStrip;
+#if defined(NN2CODE_ARM_TILES) && NN2CODE_DOT_PRODUCT
+  if (p.is_paired) row = multiply_pairs(p, first, row, end_row);
+#endif
   for (; end_row - row > kRows / 2; row += kRows) {
     for (int64_t column = first; column < end; column += kVectors * kLanes) {
       multiply_tile<kRows, kVectors>(p, row, static_cast<int>(least(end_row - row, kRows)), column);

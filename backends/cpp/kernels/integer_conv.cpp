@@ -30,9 +30,9 @@ struct IntegerProduct {
   int64_t input_pitch, channels, depth, columns;
   int64_t first_inner, end_inner;  // the outputs of a line whose windows lie inside it
   int32_t zero;
-  bool is_signed, is_pointwise, has_zero_points = true, seldom_saturates = false;
+  bool is_signed, is_pointwise, has_zero_points = true, seldom_saturates = false, uses_i8mm;
 
-  IntegerProduct(const Tensor& x, int32_t x_zero, const Window& w, int64_t groups, const Rescale& then,
+  IntegerProduct(const Cpu& cpu, const Tensor& x, int32_t x_zero, const Window& w, int64_t groups, const Rescale& then,
                  const Tensor& result)
       : window(w),
         in(x),
@@ -48,7 +48,8 @@ struct IntegerProduct {
         end_inner(floor_div(in.width() + w.before[2] - (w.size[2] - 1) * w.dilation[2] - 1, w.stride[2]) + 1),
         zero(x_zero),
         is_signed(x.dtype == int8),
-        is_pointwise(w.taps() == 1) {
+        is_pointwise(w.taps() == 1),
+ uses_i8mm(cpu.has_i8mm) {
     for (int axis = 0; axis < 3; ++axis)
       is_pointwise &= w.stride[axis] == 1 && w.before[axis] == 0 && in.size[axis] == out.size[axis];
   }
@@ -153,13 +154,13 @@ struct Blocking {
 Blocking direct(const Context& cx, const IntegerProduct& p, int64_t rows) {
   const ProductKernel kernel = NN2CODE_PICK_INTEGERS(cx.cpu, kProductKernel);
   const bool of_bytes = !kernel.of_words || (kernel.of_bytes && p.seldom_saturates && rows > 2);
-  const int64_t item_bytes = of_bytes ? 1 : 2;
+  const int64_t item_bytes = of_bytes && !p.uses_i8mm ? 1 : 2;
   const int64_t most_rows =
       p.depth * p.columns <= kSmallIntegerWeights
           ? kMostBlockRows
           : within(kBlockItems / p.row_items() / kFinishedRows * kFinishedRows, kFewestBlockRows, kUsualBlockRows);
   const int64_t fixed =
-      (kFinishedRows * kWidestStrip + kMostBlockRows) * 4 + (kernel.of_words ? p.strip_bytes(kernel.strip) : 0);
+      (kFinishedRows * kWidestStrip + kMostBlockRows) * 4 + (kernel.of_words || p.uses_i8mm ? p.strip_bytes(kernel.strip) : 0);
   const int64_t cycles = p.padded_columns() * (p.depth * (kernel.of_words ? 2 : 1) + 40) / (6 * kernel.lanes);
   return {of_bytes ? kernel.of_bytes : kernel.of_words,
           rows,
@@ -229,7 +230,7 @@ inline namespace NN2CODE_VARIANT {
 
 void integer_conv(Context& cx, const Tensor& x, int32_t zero, PackedBytes weights, const Window& window, int64_t groups,
                   const Rescale& rescale, const Tensor& y) {
-  IntegerProduct p(x, zero, window, groups, rescale, y);
+  IntegerProduct p(cx.cpu, x, zero, window, groups, rescale, y);
   p.has_zero_points = weights.has_zero_points, p.seldom_saturates = weights.method == IntegerMethod::bytes;
   Blocking how = direct(cx, p, y.rows());
 #ifndef NN2CODE_WITHOUT_WINOGRAD
@@ -249,7 +250,7 @@ void integer_matmul(Context& cx, const Tensor& a, int32_t zero, PackedBytes weig
 #ifndef NN2CODE_WITHOUT_RUN_TIME_WEIGHTS
 void integer_conv(Context& cx, const Tensor& x, int32_t zero, const Tensor& weights, const Tensor& zeros,
                   const Window& window, int64_t groups, const Rescale& rescale, const Tensor& y) {
-  const IntegerProduct p(x, zero, window, groups, rescale, y);
+  const IntegerProduct p(cx.cpu, x, zero, window, groups, rescale, y);
   run_product(cx, p, direct(cx, p, y.rows()), groups, true, [&](int64_t group, ProductBlock& block, int8_t* spare) {
     pack(p, weights.as<uint8_t>() + group * p.columns * p.depth, {zeros, 1, p.depth, p.columns}, group, spare);
     block.input = x.as<char>() + group * p.channels, block.weights = spare;
@@ -260,7 +261,7 @@ void integer_conv(Context& cx, const Tensor& x, int32_t zero, const Tensor& weig
 void integer_matmul(Context& cx, const Tensor& a, int32_t zero, const Strided& b, const Tensor& zeros,
                     const Rescale& rescale, const Tensor& y) {
   const Tensor result = as_line(y);
-  IntegerProduct p(as_line(a), zero, Window({1}), 1, rescale, result);
+  IntegerProduct p(cx.cpu, as_line(a), zero, Window({1}), 1, rescale, result);
   p.is_pointwise = true;
   const int axes = b.rank - 2;
   const int64_t rows = axes ? y.dim(axes) : y.rows();

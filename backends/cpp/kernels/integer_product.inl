@@ -10,6 +10,12 @@ struct Strip {
   const int32_t *extra = nullptr, *end_extra = nullptr;
 };
 
+#ifndef NN2CODE_WITHOUT_NEON
+#if defined(NN2CODE_ARM_TILES) && NN2CODE_DOT_PRODUCT
+#include "integer_i8mm.inl"
+#endif
+#endif
+
 template <class Item>
 NN2CODE_INLINE auto load_weights(const int8_t* p) {
   if constexpr (sizeof(Item) == 1) {
@@ -42,12 +48,25 @@ NN2CODE_INLINE void multiply_tile(const Item* row, int64_t stride, const Strip& 
   const int64_t step = NN2CODE_DOT_PRODUCT ? strip.step : V * kBytes,
                 across = NN2CODE_DOT_PRODUCT && kLanes == 16 ? strip.across : kBytes;
   const Item *a = row, *end = a + 4 * strip.depth_steps;
+#if defined(NN2CODE_ARM_TILES) && NN2CODE_DOT_PRODUCT
+  if (step) {
+    const int64_t whole = strip.depth_steps & ~3;
+    const void* ends[R];
+    a += 4 * whole;
+    NN2CODE_UNROLL
+    for (int r = 0; r < R; ++r) ends[r] = a + r * stride;
+    arm::Accumulator<arm::FourBytes, R, V>::run(sums, ends, -4 * whole, w);
+    w += whole * step;
+  }
+  for (; a < end; a += 4, w += step) multiply_step(a, stride, w, across, sums);
+#else
   // An engine for WebAssembly does all the loads of a loop's body first, so two steps would spill.
   constexpr int kItems = kIsa == Isa::simd128 ? 2 : 4;
   do {
     multiply_step(a, stride, w, across, sums), w += step;
     if (sizeof(Item) * kItems == 8) multiply_step(a + 2, stride, w, across, sums), w += step;
   } while ((a += kItems) < end);
+#endif
   if constexpr (sizeof(Item) == 1 && !NN2CODE_DOT_PRODUCT) {
     for (const int32_t* offset = strip.extra; offset < strip.end_extra; ++offset, w += step)
       multiply_step(row + *offset, stride, w, across, sums);
@@ -133,6 +152,7 @@ NN2CODE_INLINE Strip split_strip(const Strip packed, int8_t* to) {
 struct Scratch {
   int32_t *sums, *row_sums;
   int8_t* weights;
+  const int8_t* paired_rows;  // for i8mm, or null
 };
 
 template <int V, class Item>
@@ -163,8 +183,16 @@ void run_strip(const IntegerProduct& p, const ProductBlock& block, const Rows<It
     strip = split_strip<V, Bytes>(strip, scratch.weights);
   }
   for (int64_t row = 0; row < block.rows; row += kFinishedRows) {
-    const int64_t count = least(kFinishedRows, block.rows - row);
-    multiply_rows(rows.items + row * rows.stride, rows.stride, count, strip, start, scratch.sums);
+    const int64_t count = least(kFinishedRows, block.rows - row), done = kIsa == Isa::neon && scratch.paired_rows ? count & ~1 : 0;
+#if defined(NN2CODE_ARM_TILES) && NN2CODE_DOT_PRODUCT
+    if (done) {
+      const int64_t pair_bytes = round_up(depth_steps, 2) * 8;
+      if (!row) pair_columns<V>(packed, depth_steps, scratch.weights);
+      multiply_pairs(scratch.paired_rows + row / 2 * pair_bytes, pair_bytes, done, scratch.weights, start, scratch.sums);
+    }
+#endif
+    multiply_rows(rows.items + (row + done) * rows.stride, rows.stride, count - done, strip, start,
+                  scratch.sums + done * V * kLanes);
     for (int64_t r = 0; sizeof(Item) == 1 && p.has_zero_points && r < count; ++r) {
       NN2CODE_UNROLL
       for (int v = 0; v < V; ++v) {
@@ -194,17 +222,23 @@ NN2CODE_INLINE void sum_rows(const IntegerProduct& p, const Rows<Item>& rows, in
 
 template <class Item>
 void run_block(const IntegerProduct& p, const ProductBlock& block, char* own) {
-  Scratch scratch;
+  Scratch scratch = {};
   scratch.sums = reinterpret_cast<int32_t*>(own);
   scratch.row_sums = scratch.sums + kFinishedRows * kWidestStrip;
   scratch.weights = reinterpret_cast<int8_t*>(scratch.row_sums + kMostBlockRows);
-  Item* items =
-      reinterpret_cast<Item*>(scratch.weights + (NN2CODE_DOT_PRODUCT ? 0 : p.strip_bytes(kProductVectors * kLanes)));
+  const bool copies_weights = !NN2CODE_DOT_PRODUCT || p.uses_i8mm;
+  Item* items = reinterpret_cast<Item*>(scratch.weights + copies_weights * p.strip_bytes(kProductVectors * kLanes));
   Rows<Item> rows = {};
   with_input_type(p.is_signed, [&](auto byte) { rows = gather_rows<Item, decltype(byte)>(p, block, items); });
   if constexpr (sizeof(Item) == 1) {
     if (p.has_zero_points) sum_rows(p, rows, block.rows, scratch);
   }
+#if defined(NN2CODE_ARM_TILES) && NN2CODE_DOT_PRODUCT
+  if (p.uses_i8mm && block.rows >= kFewestPairedRows) {
+    scratch.paired_rows = items + block.rows * p.row_items();
+    pair_rows(rows.items, rows.stride, block.rows, p.depth_steps(), items + block.rows * p.row_items());
+  }
+#endif
   for (int64_t column = block.first_column; column < block.end_column;) {
     const int64_t vectors = (block.end_column - column + kLanes - 1) / kLanes;
     const int width = vectors >= kProductVectors ? kProductVectors : vectors >= 2 ? 2 : 1;

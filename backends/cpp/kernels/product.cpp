@@ -1,5 +1,9 @@
 #include "product.h"
 
+#ifndef NN2CODE_WITHOUT_HALVES
+#include "half_tile.h"
+#endif
+
 namespace NN2CODE_NAMESPACE {
 namespace {
 
@@ -9,6 +13,20 @@ struct Unpacked {
 };
 
 }  // namespace
+
+bool Matrix::is_ready() const {
+#ifndef NN2CODE_WITHOUT_HALVES
+  if (is_packed && dtype == float16) return half_tile_kernel().multiply;
+#endif
+  return is_packed && dtype == float32;
+}
+
+TileKernel Matrix::kernel(Isa isa) const {
+#ifndef NN2CODE_WITHOUT_HALVES
+  if (dtype == float16 && is_ready()) return half_tile_kernel();
+#endif
+  return tile_kernel(isa);
+}
 
 int64_t Product::own_bytes(bool all_columns) const {
   const int64_t column_bytes = taps * depth * 4, all = round_up(columns, kPanel) * column_bytes;
@@ -42,7 +60,7 @@ void Product::run_rows(Isa isa, int64_t first, int64_t last, char* own) const {
 }
 
 void Product::run_part(Isa isa, const Part& part, const float* block, const float* next, char* own) const {
-  const TileKernel kernel = tile_kernel(isa);
+  const TileKernel kernel = weights.kernel(isa);
   const int64_t channel = first_channel(part.batch) + part.first_column;
   const int64_t tiles = ceil_div(part.last_row - part.first_row, kernel.rows);
   const bool has_tail = epilogue.has_tail();
@@ -84,7 +102,7 @@ void Product::run_part(Isa isa, const Part& part, const float* block, const floa
 void Product::run(Context& cx) const {
   if (!batches || !rows || !columns) return;
   const Isa isa = cx.cpu.isa;
-  const TileKernel kernel = tile_kernel(isa);
+  const TileKernel kernel = weights.kernel(isa);
   const int64_t k = taps * depth, row_bytes = most(k, 1) * 4;
   const int64_t cycles = batches * most(rows, 4) * round_up(columns, kPanel) * (k + 8) / 16;
   const int64_t threads = cx.threads_for(cycles);
@@ -114,8 +132,9 @@ void Product::run(Context& cx) const {
                 least(tiles * (chunk + 1) / chunks * kernel.rows, rows), first,
                 least(groups * (block + 1) / blocks * kernel.columns, columns) - first};
   };
+  const int halving = weights.dtype != float32;  // two such weights take the room of a float
   auto ready_block = [&](const Part& part) {
-    return static_cast<const float*>(weights.data) + weights_offset(part.batch) + part.first_column * k;
+    return static_cast<const float*>(weights.data) + ((weights_offset(part.batch) + part.first_column * k) >> halving);
   };
 
   const Workspace workspace = cx.workspace(0, own_bytes(false));
@@ -134,7 +153,7 @@ void Product::run(Context& cx) const {
       // After the last block come the next layer's weights.
       const float* block = ready_block(part);
       const float* next =
-          task + 1 < tasks ? ready_block(part_of(task + 1)) : block + round_up(part.column_count, kPanel) * k;
+          task + 1 < tasks ? ready_block(part_of(task + 1)) : block + (round_up(part.column_count, kPanel) * k >> halving);
       run_part(isa, part, block, next == block ? nullptr : next, own);
     } else {
       float* block = reinterpret_cast<float*>(own + round_up(locator_bytes, kCacheLine));

@@ -23,7 +23,9 @@ struct Matrix {
   Matrix(const void* first, int64_t down, int64_t across)
       : data(first), is_packed(false), depth_stride(down), column_stride(across) {}
   Matrix(const void* weights, Widen function) : widen(function), data(weights), is_packed(false) {}
-  bool is_ready() const { return is_packed && dtype == float32; }
+  // Whether `kernel` reads it where it lies.
+  bool is_ready() const;
+  TileKernel kernel(Isa isa) const;
 };
 
 class Product {

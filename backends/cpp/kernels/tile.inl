@@ -110,6 +110,15 @@ void multiply_columns(Tile& t, int64_t first, int64_t end, Lanes last_lanes) {
           continue;
         }
         int64_t k = start;
+#ifdef NN2CODE_ARM_TILES
+        if constexpr (kIsa == Isa::neon) {
+          const void* ends[Rows];
+          NN2CODE_UNROLL
+          for (int r = 0; r < Rows; ++r) ends[r] = rows[r] + stop;
+          arm::Accumulator<arm::Floats, Rows, Vectors>::run(sums, ends, -4 * unrolled, weights.at[0]);
+          k = stop, weights.at[0] += unrolled * kPanel;
+        }
+#endif
         for (; k != stop; weights.advance(4), k += 4, ahead += ahead_step) {
           NN2CODE_OPAQUE(k);
           NN2CODE_UNROLL

@@ -16,6 +16,8 @@
 #endif
 #elif defined(NN2CODE_ARM64) && defined(__APPLE__)
 #include <sys/sysctl.h>
+#elif defined(NN2CODE_ARM64) && defined(_WIN32)
+#include "windows_api.h"
 #elif defined(NN2CODE_ARM64) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -73,7 +75,7 @@ unsigned saved_state() {
 
 bool bit(unsigned bits, int number) { return bits >> number & 1; }
 
-bool processor_has(const char* features) {
+bool has_features(const char* features) {
   const Registers basic = cpuid(1), more = cpuid(0).a >= 7 ? cpuid(7) : Registers(),
                   latest = more.a ? cpuid(7, 1) : Registers();
   const unsigned state = bit(basic.c, 27) && bit(basic.c, 28) ? saved_state() : 0;
@@ -92,21 +94,38 @@ bool processor_has(const char* features) {
 
 int64_t l2_bytes() { return cpuid(0x80000000).a >= 0x80000006 ? int64_t{cpuid(0x80000006).c >> 16} << 10 : 0; }
 #else
-bool has_arm_dot_product() {
-#if defined(__ARM_FEATURE_DOTPROD)
-  return true;
-#elif defined(NN2CODE_ARM64) && defined(__APPLE__)
-  int has_dot_product = 0;  // it came with the A13
-  size_t size = sizeof has_dot_product;
-  return !sysctlbyname("hw.optional.arm.FEAT_DotProd", &has_dot_product, &size, nullptr, 0) && has_dot_product;
-#elif defined(NN2CODE_ARM64) && defined(__linux__)
-  return getauxval(AT_HWCAP) >> 20 & 1;
+// A feature of Arm, as each system names it.
+struct ArmFeature {
+  const char* apple;
+  int linux_word, linux_bit, windows;
+};
+
+bool has([[maybe_unused]] const ArmFeature& feature) {
+#if defined(NN2CODE_ARM64) && defined(__APPLE__)
+  int answer = 0;
+  size_t size = sizeof answer;
+  return !sysctlbyname(feature.apple, &answer, &size, nullptr, 0) && answer;
+#elif defined(NN2CODE_ARM64) && defined(_WIN32)
+  return IsProcessorFeaturePresent(static_cast<DWORD>(feature.windows));
+#elif defined(NN2CODE_ARM64) && defined(__linux__)  // Android too
+  return getauxval(feature.linux_word == 2 ? AT_HWCAP2 : AT_HWCAP) >> feature.linux_bit & 1;
 #else
   return false;
 #endif
 }
 
-bool processor_has(const char* features) { return has_all({{"dotprod", has_arm_dot_product()}}, features); }
+bool has_features(const char* features) {
+#ifdef __ARM_FEATURE_DOTPROD
+  const bool has_dot_product = true;
+#else
+  const bool has_dot_product = has({"hw.optional.arm.FEAT_DotProd", 1, 20, 43});
+#endif
+  return has_all({{"dotprod", has_dot_product},
+                  {"i8mm", has({"hw.optional.arm.FEAT_I8MM", 2, 13, 66})},
+                  {"fp16", has({"hw.optional.arm.FEAT_FP16", 1, 10, 67})}},
+                 features);
+}
+
 int64_t l2_bytes() { return 0; }
 #endif
 
@@ -128,8 +147,8 @@ Isa allowed_isa() {
 constexpr uintptr_t kModes = 0xffc0, kStandardModes = 0x1f80;
 uintptr_t float_control() { return _mm_getcsr(); }
 void set_float_control(uintptr_t bits) { _mm_setcsr(static_cast<unsigned>(bits)); }
-#elif defined(NN2CODE_ARM64) && defined(__GNUC__)
-constexpr uintptr_t kModes = 0x1c09f00, kStandardModes = 0;
+#elif defined(NN2CODE_ARM64) && (defined(__GNUC__) || defined(__clang__))
+constexpr uintptr_t kModes = 0x5c89f00, kStandardModes = 0;
 uintptr_t float_control() {
   uint64_t bits;
   __asm__ volatile("mrs %0, fpcr" : "=r"(bits));
@@ -152,6 +171,8 @@ void set_float_control(uintptr_t) {}
 
 }  // namespace
 
+bool processor_has(const char* features) { return has_features(features); }
+
 Cpu detect_cpu() {
   const Isa allowed = allowed_isa();
   const InstructionSet *best = nullptr, *chosen = nullptr, *last = nullptr;
@@ -166,6 +187,7 @@ Cpu detect_cpu() {
   cpu.isa = chosen->isa;
   // A processor that is held below its own set gets the plain integer kernels too.
   cpu.has_dot_product = chosen == best && *chosen->dot_product && processor_has(chosen->dot_product);
+  cpu.has_i8mm = cpu.has_dot_product && processor_has("i8mm");
   cpu.l2_bytes = most(cpu.l2_bytes, l2_bytes());
 #ifdef NN2CODE_NEEDS_DOT_PRODUCT
   if (*chosen->dot_product && !cpu.has_dot_product)

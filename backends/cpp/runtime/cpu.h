@@ -8,8 +8,12 @@ namespace NN2CODE_NAMESPACE {
 struct Cpu {
   Isa isa = Isa::portable;
   bool has_dot_product = false;
+  bool has_i8mm = false;  // Arm's products of small matrices of bytes
   int64_t l2_bytes = 256 << 10;  // of one core
 };
+
+// The features are named as GCC and Clang name them, with commas between.
+bool processor_has(const char* features);
 
 // Takes the build's best instruction set that the processor has. NN2CODE_ISA in the environment caps that.
 Cpu detect_cpu();

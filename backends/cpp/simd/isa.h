@@ -10,10 +10,10 @@
 
 #include "halves.h"
 
-// Functions defined between these two may use the named instructions. MSVC always allows that, and for Arm's dot
-// product GCC gets the instruction by its encoding.
+// Functions defined between these two may use the named instructions. MSVC always allows that, and Arm's further
+// instructions are given by their encodings.
 #define NN2CODE_PRAGMA(text) _Pragma(#text)
-#if defined(NN2CODE_OWN_FLAGS) || !(defined(__clang__) || (defined(__GNUC__) && defined(NN2CODE_X86)))
+#if defined(NN2CODE_OWN_FLAGS) || !defined(NN2CODE_X86) || !(defined(__clang__) || defined(__GNUC__))
 #define NN2CODE_BEGIN_TARGET(features)
 #define NN2CODE_END_TARGET
 #elif defined(__clang__)

@@ -69,7 +69,7 @@ NN2CODE_INLINE void transpose_4x4(const float* const (&rows)[4], float* to, int6
 
 // Integers.
 
-constexpr int kProductRows = 4, kByteRows = 4, kDepthwiseVectors = 2;
+constexpr int kProductRows = 4, kByteRows = 6, kDepthwiseVectors = 2;
 
 struct Ints {
   int32x4_t v;
@@ -216,17 +216,10 @@ NN2CODE_INLINE Bytes four_bytes(const int8_t* p) { return {vreinterpretq_s8_s32(
 #if NN2CODE_DOT_PRODUCT
 using DotByte = int8_t;
 NN2CODE_INLINE Bytes splat_items(const DotByte* p) { return four_bytes(p); }
-#if defined(__GNUC__) && !defined(__clang__) && !defined(__ARM_FEATURE_DOTPROD)
-// GCC's intrinsic needs a target pragma that names an architecture, and that drops the features of the build's own.
-// So this is SDOT by its encoding.
+#if defined(NN2CODE_ARM_TILES) && !defined(__ARM_FEATURE_DOTPROD)
+// The intrinsic needs a target pragma, and GCC's drops the features of the build's own. So this is SDOT's encoding.
 NN2CODE_INLINE Ints dot(Ints sum, Bytes a, Bytes b) {
-  __asm__ __inline__(
-      ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
-      ".set .Lnumber_of_v\\n, \\n\n"
-      ".endr\n"
-      ".inst 0x4e809400 | .Lnumber_of_%0 | (.Lnumber_of_%1 << 5) | (.Lnumber_of_%2 << 16)"
-      : "+w"(sum.v)
-      : "w"(a.v), "w"(b.v));
+  __asm__ __inline__(NN2CODE_ENCODED : "+w"(sum.v) : "w"(a.v), "w"(b.v), "i"(0x4e809400));
   return sum;
 }
 #else

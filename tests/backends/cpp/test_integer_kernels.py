@@ -80,10 +80,11 @@ def test_avx512_and_vnni_under_emulation(only, feature, problem):
 
 @pytest.mark.slow
 @pytest.mark.arm
-def test_neon_with_and_without_the_dot_product_under_emulation(problem):
+def test_neon_with_and_without_the_dot_product_and_i8mm_under_emulation(problem):
     if not all(map(shutil.which, ("aarch64-linux-gnu-g++", "qemu-aarch64"))):
         pytest.skip("aarch64-linux-gnu-g++ or qemu-aarch64 is not installed")
-    launchers = [("env", "NN2CODE_ISA=neon", "qemu-aarch64", "-cpu", cpu) for cpu in ("cortex-a53", "cortex-a76")]
+    cpus = ("cortex-a53", "cortex-a76", "max")
+    launchers = [("env", "NN2CODE_ISA=neon", "qemu-aarch64", "-cpu", cpu) for cpu in cpus]
     flags = ("-march=armv8-a+crypto", "-static", *WARNINGS)
     check_program(problem, build.Toolchain(("aarch64-linux-gnu-g++",), flags), launchers)
 

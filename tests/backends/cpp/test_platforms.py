@@ -20,24 +20,39 @@ def test_integer_kernels_compile_with_the_dot_product_for_any_architecture(flag,
     assert "sdot" in call("aarch64-linux-gnu-objdump", "-d", "integer_conv.o", cwd=tmp_path)
 
 
+SYSTEMS = {
+    "-D__APPLE__": (
+        "sys/sysctl.h",
+        """inline int sysctlbyname(const char* name, void* answer, size_t*, void*, size_t) {
+             return (*static_cast<int*>(answer) = 1), std::strstr(std::getenv("HAS"), name) ? 0 : -1;
+           }""",
+        [f"hw.optional.arm.FEAT_{name}" for name in ("DotProd", "I8MM", "FP16")],
+    ),
+    "-D_WIN32": (
+        "windows.h",
+        """using DWORD = int;
+           inline bool IsProcessorFeaturePresent(DWORD number) { return number == std::atoi(std::getenv("HAS")); }""",
+        ["43", "66", "67"],
+    ),
+}
+
+
 @pytest.mark.slow
 @pytest.mark.arm
-def test_an_apple_chip_is_asked_for_the_dot_product(tmp_path):
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_each_system_is_asked_for_the_features_of_arm(system, tmp_path):
     need(ARM, "qemu-aarch64")
+    header, stand_in, names = SYSTEMS[system]
     (tmp_path / "sys").mkdir()
-    (tmp_path / "sys" / "sysctl.h").write_text("int sysctlbyname(const char*, void*, size_t*, void*, size_t);")
-    (tmp_path / "main.cpp").write_text("""#include <cstdlib>
-        #include "runtime/cpu.cpp"
+    (tmp_path / header).write_text(stand_in)
+    (tmp_path / "main.cpp").write_text("""#include "runtime/cpu.cpp"
         void nn::fail(const char*, ...) { std::abort(); }
-        int sysctlbyname(const char*, void* answer, size_t*, void*, size_t) {
-          return (*static_cast<int*>(answer) = std::atoi(std::getenv("ANSWER"))) < 0 ? -1 : 0;
-        }
-        int main() { return nn::detect_cpu().has_dot_product; }""")
-    call(
-        ARM, *FLAGS, "-D__APPLE__", "-I.", f"-I{whole_library(tmp_path, 'arm64')}", "-static", "main.cpp", cwd=tmp_path
-    )
-    for answer, status in (("1", 1), ("0", 0), ("-1", 0)):
-        assert not call("qemu-aarch64", "a.out", cwd=tmp_path, status=status, ANSWER=answer)
+        int main() {
+          return nn::processor_has("dotprod") + 2 * nn::processor_has("i8mm") + 4 * nn::processor_has("fp16");
+        }""")
+    call(ARM, *FLAGS, system, "-I.", f"-I{whole_library(tmp_path, 'arm64')}", "-static", "main.cpp", cwd=tmp_path)
+    for name, status in zip(["0", *names], (0, 1, 2, 4), strict=True):
+        assert not call("qemu-aarch64", "a.out", cwd=tmp_path, status=status, HAS=name)
 
 
 @pytest.mark.parametrize("name", ["LeNet", "lenet"])
