@@ -95,7 +95,9 @@ def share_of_peak(kernel: Kernel, loop: list[str], processor: str, llvm: str) ->
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--compiler", default="aarch64-linux-gnu-g++")
-    parser.add_argument("--llvm", default="-19", metavar="SUFFIX", help="of LLVM's tools. Those of 14 have no model of the V1.")
+    parser.add_argument(
+        "--llvm", default="-19", metavar="SUFFIX", help="of LLVM's tools. Those of 14 have no model of the V1."
+    )
     arguments = parser.parse_args()
     code, has_spills = listings(arguments.compiler, arguments.llvm), False
     print(f"{'':<20}{'instructions':>13}{'spills':>8}" + "".join(f"{name:>13}" for name in PROCESSORS))

@@ -152,7 +152,9 @@ def measure_limits(threads: int | None) -> Limits:
     host = build.Toolchain.of_host()
     native = "-march=native" if platform.machine().lower() in ("x86_64", "amd64") else "-mcpu=native"
     # The machine's name is in the flags, as a cache in a home folder may serve several CPUs.
-    toolchain = replace(host, flags=(native, "-ffp-contract=fast", f"-DHOST={platform.node()}"))
+    toolchain = replace(
+        host, flags=(f"-DHOST={platform.node()}",), optional=(*host.optional, native, "-ffp-contract=fast")
+    )
     program = build.link(build.compile_all([Path(__file__).with_name("limits.cpp")], toolchain), toolchain)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     done = subprocess.run([program, str(threads or cores or 1)], capture_output=True)

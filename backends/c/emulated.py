@@ -46,7 +46,7 @@ def build_server(folder: Path, manifest: Manifest, compiler: str, flags: Sequenc
         f"-DPORTS={ports}",
     )
     files = {f"runner-{file}": (_RUNNER / file).read_text("utf-8") for file in ("server.c", *others)}
-    return build(folder, manifest, Toolchain((compiler,), (*macros, *flags)), ".elf", files)
+    return build(folder, manifest, Toolchain((compiler,), (*macros, *flags), ("-lm",), optional=()), ".elf", files)
 
 
 def load(folder: Path, manifest: Manifest, flags: Sequence[str] = ()) -> ChildModel:

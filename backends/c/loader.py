@@ -1,24 +1,25 @@
 """Builds a `c` folder in the user's cache, and loads it: into this process, or under an emulator."""
 
 import ctypes
+import os
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from nn2code.backends.cpp.build import EXPORT, IS_WINDOWS, Toolchain, identity, is_arm, run_compiler
+from nn2code.backends.cpp.build import LIBRARY_SUFFIX, Toolchain, identity, is_arm, run_compiler
 from nn2code.backends.cpp.cache import cached, prune
+from nn2code.backends.cpp.dialects import IS_WINDOWS, MSVC
 from nn2code.backends.cpp.loader import LibraryModel
 from nn2code.backends.cpp.snapshot import Snapshot
 from nn2code.backends.machines import MACHINES
 from nn2code.backends.manifest import Manifest
 from nn2code.backends.model import Model
 
-_FLAGS = ("-std=c99", "-O2")
-
 
 def build(folder: Path, manifest: Manifest, toolchain: Toolchain, suffix: str, more: Mapping[str, str] = {}) -> Path:
     """Compiles and links the model with `more` files, given as text. In the flags, `{}` is the folder of them all."""
-    snapshot = Snapshot(folder, manifest)
+    snapshot, dialect = Snapshot(folder, manifest), toolchain.dialect
 
     def make(to: Path) -> None:
         prune()
@@ -26,10 +27,14 @@ def build(folder: Path, manifest: Manifest, toolchain: Toolchain, suffix: str, m
             for name, text in more.items():
                 (copy / name).write_text(text, "utf-8")
             sources = [str(copy / name) for name in (f"{manifest.name}.c", *more) if name.endswith(".c")]
-            flags: Sequence[str] = [flag.replace("{}", str(copy)) for flag in toolchain.flags]
-            run_compiler([*toolchain.compiler, *_FLAGS, *flags, *sources, "-lm", "-o", str(to)])
+            flags = [flag.replace("{}", str(copy)) for flag in toolchain.accepted_flags()]
+            if dialect is MSVC:  # or it leaves objects in the working folder
+                flags.append(f"-Fo{copy}{os.sep}")
+            run_compiler(
+                [*toolchain.compiler, *dialect.c, *flags, *sources, *toolchain.libraries, *dialect.linking(to)]
+            )
 
-    key = repr((toolchain, _FLAGS, more, platform.machine()))
+    key = repr((toolchain, dialect, more, platform.machine()))
     return cached([key, identity(toolchain.compiler), snapshot.digest()], suffix, make)
 
 
@@ -49,5 +54,7 @@ def load(folder: Path, manifest: Manifest, threads: int | None) -> Model:
 
         return emulated.load(folder, manifest)
     host = Toolchain.of_host("C")
-    toolchain = Toolchain(host.compiler, ("-shared", "-fPIC", f"-DNN2CODE_API={EXPORT}", *host.flags))
-    return _ArenaModel(build(folder, manifest, toolchain, ".dll" if IS_WINDOWS else ".so"), folder, manifest)
+    flags = (f"-DNN2CODE_API={host.dialect.export}", *host.flags)
+    linking = (*host.dialect.shared, *(() if IS_WINDOWS or host.dialect is MSVC else ("-lm",)))
+    toolchain = replace(host, flags=flags, libraries=linking)
+    return _ArenaModel(build(folder, manifest, toolchain, LIBRARY_SUFFIX), folder, manifest)

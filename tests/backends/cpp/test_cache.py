@@ -47,6 +47,7 @@ def echoing_compiler(own_cache, monkeypatch):
 
     monkeypatch.setattr(build, "run_compiler", run)
     monkeypatch.setattr(build, "identity", repr)
+    monkeypatch.setattr(build, "accepts", lambda *_, **__: True)
     return before
 
 
