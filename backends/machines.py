@@ -1,7 +1,10 @@
 """The machines that code is compiled for, and their instruction sets."""
 
+import os
 import platform
+import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from nn2code.mir import Error
 
@@ -53,6 +56,8 @@ class Machine:
     """Of one core."""
     computes_halves: bool = False
     """Whether products with float16 weights may compute in that type, on a processor that can."""
+    downloads_weights: bool = False
+    """Whether a small weights file counts for more than a quick first run."""
     is_microcontroller: bool = False
     extension: str = ""
     """A microcontroller's further instructions, which only the `c` target uses."""
@@ -83,7 +88,7 @@ MACHINES = {
         _only("avx2", "avx2", dot_product=False),
         _only("avx512", "avx512", l2_bytes=1 << 20),
         _only("arm64", "neon"),
-        _only("wasm", "simd128", dot_product=False),
+        _only("wasm", "simd128", dot_product=False, downloads_weights=True),
         _only("cortex-m0", "portable", is_microcontroller=True),
         _only("cortex-m4", "portable", is_microcontroller=True, extension="dsp"),
         _only("cortex-m55", "portable", is_microcontroller=True, extension="helium"),
@@ -100,6 +105,16 @@ def machine_named(name: str) -> Machine:
     return MACHINES[name]
 
 
+def describe_host() -> str:
+    """This computer's system and processor, for a report of timings. Linux lists each kind of core and its features."""
+    import archspec.cpu
+
+    listing, keys = Path("/proc/cpuinfo"), "model name|Model|CPU implementer|CPU part|Features"
+    lines = re.findall(rf"^({keys})\s*: (.*)", listing.read_text(errors="replace"), re.M) if listing.exists() else []
+    facts = [platform.platform(), archspec.cpu.host().name, f"{os.cpu_count()} cores", *map(": ".join, lines)]
+    return "; ".join(dict.fromkeys(facts))
+
+
 def _native() -> Machine:
     import archspec.cpu
 
@@ -114,4 +129,5 @@ def _native() -> Machine:
     best = next(s for s in INSTRUCTION_SETS.values() if s.architecture in here and found.issuperset(s.features))
     larger = (each for each in MACHINES.values() if not each.is_microcontroller)
     like = next((each for each in larger if each.instruction_sets == (best,)), Machine("", (best,)))
-    return replace(like, name="native", dot_product=best.dot_product in found)
+    # archspec knows few of Arm's cores, and gives the others no extensions.
+    return replace(like, name="native", dot_product=None if best.name == "neon" else best.dot_product in found)

@@ -17,6 +17,8 @@ from nn2code.mir import Error
 class Model(ABC):
     """Call it with a dict of arrays. One instance runs one call at a time."""
 
+    _is_emulated = False
+
     def __init__(self, manifest: Manifest) -> None:
         self.manifest = manifest
         self._turn = Turn()

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,6 +18,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 import corpus
 import streaming  # noqa: F401
 
+INT8 = "_int8"
 CACHE = platformdirs.user_cache_path("nn2code") / "benchmark-models"
 
 
@@ -30,6 +32,30 @@ class Model:
     inputs: dict[str, np.ndarray]
     input_dims: dict[str, tuple[int, ...]] = field(default_factory=dict)
     case: corpus.Case | None = None  # where the model's own framework recorded its outputs
+    is_quantised: bool = False
+
+
+def quantised(make: Callable[[], Model]) -> Model:
+    """By ONNX Runtime's static quantiser, with a scale for each channel."""
+    from onnxruntime import quantization
+
+    model = make()
+    path = model.path.with_suffix(f".{INT8}.onnx")
+    if not path.exists():
+        samples = iter([model.inputs])
+        reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            source, prepared, done = (Path(scratch, f"{name}.onnx") for name in ("source", "prepared", "done"))
+            loaded = onnx.load(model.path)
+            if loaded.opset_import[0].version < 13:
+                loaded = onnx.version_converter.convert_version(loaded, 13)
+            loaded.ir_version = max(loaded.ir_version, 7)
+            onnx.save(loaded, source)
+            quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
+            unsigned = quantization.QuantType.QUInt8  # the peer's faster choice
+            quantization.quantize_static(prepared, done, reader, per_channel=True, activation_type=unsigned)
+            done.replace(path)
+    return Model(path, model.inputs, model.input_dims, is_quantised=True)
 
 
 def _built(name: str, build: Callable[[], onnx.ModelProto]) -> Model:
@@ -134,4 +160,6 @@ GROUPS: dict[str, dict[str, Callable[[], Model]]] = {
     "others": _light(densenet121="densenet121", shufflenet="shufflenet", inception_v2="inception_v2", vgg19="vgg19")
     | _helper(resnet18=networks.resnet18, unet=networks.unet, efficientnet=networks.efficientnet, yolo=networks.yolo),
 }
+GROUPS["int8"] = {name + INT8: partial(quantised, make) for name, make in _CNNS.items()}
 MODELS = {name: make for group in GROUPS.values() for name, make in group.items()}
+MODELS |= {name + INT8: partial(quantised, make) for name, make in GROUPS["others"].items()}

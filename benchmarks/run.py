@@ -22,6 +22,8 @@ import startup
 from engines import LITERT, ONNX_RUNTIME, OPENVINO, OURS
 
 import nn2code
+from nn2code.backends.machines import describe_host
+from nn2code.comparison import Tolerance
 from nn2code.mir.errors import Error
 
 SECONDS_PER_TURN = 0.08
@@ -43,12 +45,26 @@ class Result:
         return min(peers) / self.figures[OURS] if peers else None
 
 
-def check(model: models.Model, got: engines.Arrays) -> None:
-    """Raises AssertionError unless `got` is what the model's framework gives."""
-    if model.case:
+def reference(model: models.Model) -> engines.Arrays:
+    if not model.is_quantised:
+        return engines.onnx_runtime(model.path, model.inputs, 1)()
+    # Engines round a deep integer model apart. The tests hold the numpy target to each op's exact meaning.
+    with tempfile.TemporaryDirectory() as scratch:
+        nn2code.convert(model.path, Path(scratch, "out"), target="numpy", input_dims=model.input_dims)
+        return nn2code.load(Path(scratch, "out"))(model.inputs)
+
+
+def check(model: models.Model, got: engines.Arrays, fp16: bool = False) -> None:
+    """Raises AssertionError unless `got` is what the model's framework gives. With `fp16`, as `verify` allows."""
+    if model.case and not fp16:
         model.case.check(got)
         return
-    want = engines.onnx_runtime(model.path, model.inputs, 1)()
+    want = model.case.outputs if model.case else reference(model)
+    if fp16:
+        found = {name: Tolerance(narrowest=np.dtype(np.float16)).compare(got[name], y) for name, y in want.items()}
+        if wrong := {name: each.summary for name, each in found.items() if not each.matches}:
+            raise AssertionError(wrong)
+        return
     largest = min(float(np.abs(array).max()) for array in want.values())
     if not 0 < largest < np.inf:
         raise AssertionError("ONNX Runtime's own output is zero or not finite, so it can check nothing")
@@ -100,14 +116,14 @@ def measure_startup(name: str, model: models.Model, folder: Path, threads: int, 
 
 def measure(name: str, folder: Path, arguments: argparse.Namespace) -> Iterator[Result]:
     model = models.MODELS[name]()
-    nn2code.convert([model.path], folder, target="cpp", input_dims=model.input_dims, machine=arguments.machine)
+    nn2code.convert([model.path], folder, input_dims=model.input_dims, machine=arguments.machine, fp16=arguments.fp16)
     if arguments.baseline:
         dims = [f"--input-dim={name}={','.join(map(str, shape))}" for name, shape in model.input_dims.items()]
         older = folder.with_name(f"{name}-{BASELINE}")
         subprocess.run([arguments.baseline, "convert", model.path, "-o", older, *dims], check=True, capture_output=True)
     for threads in arguments.threads:
         run = engines.ours(folder, model.inputs, threads)
-        check(model, run())
+        check(model, run(), arguments.fp16)
         if arguments.startup:
             yield from measure_startup(name, model, folder, threads, arguments.rounds)
         elif arguments.baseline:
@@ -145,6 +161,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--isa", choices=["avx2"], help="hold nn2code and OpenVINO to it, and leave other peers out")
     parser.add_argument("--machine", default="any", help="that of nn2code convert")
+    parser.add_argument("--fp16", action="store_true", help="that of nn2code convert; the peers stay in float32")
     parser.add_argument("--baseline", metavar="COMMAND", help="another release's nn2code, as the only peer")
     parser.add_argument("--startup", action="store_true", help="measure time and peak memory up to a first result")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -183,7 +200,8 @@ def main() -> int:
         print_row(title, mean["threads"], mean["unit"], [""] * len(COLUMNS), f"{mean['ratio']:.2f}")
     if arguments.json:
         rows = [asdict(result) | {"ratio": result.ratio} for result in results]
-        report = {"isa": arguments.isa, "results": rows, "geometric_means": means, "failures": failures}
+        report = {"computer": describe_host()} | {key: getattr(arguments, key) for key in ("machine", "fp16", "isa")}
+        report |= {"results": rows, "geometric_means": means, "failures": failures}
         arguments.json.write_text(json.dumps(report, indent=2) + "\n")
     return 1 if failures else 0
 

@@ -14,14 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import models
-import numpy as np
 import run
+from models import INT8
 
 import nn2code
 from nn2code.backends.cpp.web import node
 from nn2code.backends.manifest import Manifest
 
-INT8 = "_int8"
 GROUPS = {
     "main": [
         *("mobilenet_v2", "squeezenet", "resnet18", "resnet50", "minilm"),
@@ -35,40 +34,10 @@ GROUPS = {
 PEER_FILES = ("ort.wasm.min.mjs", "ort-wasm-simd-threaded.mjs", "ort-wasm-simd-threaded.wasm")
 
 
-def quantised(model: models.Model) -> models.Model:
-    """By ONNX Runtime's static quantiser, with a scale for each channel."""
-    import onnx
-    from onnxruntime import quantization
-
-    path = model.path.with_suffix(f".{INT8}.onnx")
-    if not path.exists():
-        samples = iter([model.inputs])
-        reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
-        with tempfile.TemporaryDirectory() as scratch:
-            source, prepared, loaded = Path(scratch, "source.onnx"), Path(scratch, "ready.onnx"), onnx.load(model.path)
-            if loaded.opset_import[0].version < 13:
-                loaded = onnx.version_converter.convert_version(loaded, 13)
-            loaded.ir_version = max(loaded.ir_version, 7)
-            onnx.save(loaded, source)
-            quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
-            unsigned = quantization.QuantType.QUInt8  # the peer's faster choice
-            quantization.quantize_static(prepared, path, reader, per_channel=True, activation_type=unsigned)
-    return models.Model(path, model.inputs, model.input_dims)
-
-
-def check_integers(model: models.Model, folder: Path, got: dict[str, np.ndarray]) -> None:
-    """Engines round a deep integer model apart, so the reference is the native build, which the tests hold exact."""
-    nn2code.convert(model.path, folder, input_dims=model.input_dims)
-    want = nn2code.load(folder)(model.inputs)
-    models.corpus.assert_matches(got, want, rtol=0, atol=1e-3 * min(np.abs(y).max() for y in want.values()))
-
-
 def measure(name: str, scratch: Path, arguments: argparse.Namespace) -> dict[str, Any]:
-    model, folder = models.MODELS[name.removesuffix(INT8)](), scratch / name
-    model = quantised(model) if name.endswith(INT8) else model
+    model, folder = models.MODELS[name](), scratch / name
     nn2code.convert(model.path, folder, name="net", input_dims=model.input_dims, machine="wasm")
-    got = nn2code.load(folder, arguments.threads)(model.inputs)
-    check_integers(model, scratch / "native", got) if name.endswith(INT8) else run.check(model, got)
+    run.check(model, nn2code.load(folder, arguments.threads)(model.inputs))
     wasm, inputs = node.best_wasm(folder, Manifest.read(folder)), {}
     for number, (port, x) in enumerate(model.inputs.items()):
         x.tofile(scratch / f"{number}.bin")
@@ -96,7 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", type=Path, default=Path("node_modules/onnxruntime-web"), help="its folder")
     parser.add_argument("--group", choices=GROUPS, default="main")
-    parser.add_argument("--model", action="append", metavar="NAME", help=f"one of run.py's, or that with {INT8}")
+    parser.add_argument("--model", action="append", choices=models.MODELS, metavar="NAME")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--starts", type=int, default=2, help="fresh processes that time a first result")

@@ -5,10 +5,16 @@
 # Converts a model and adds the library target <name>. A build converts it again when one of the files has changed.
 # That happens as CMake configures, because the model decides which sources there are.
 
-find_program(NN2CODE_EXECUTABLE nn2code)
+# The command that was installed with this file comes first. An editable installation has it only on the PATH.
+set(nn2code_command_folders ../../../../bin ../../../Scripts ../../Scripts)  # POSIX; Windows; Windows with --user
+list(TRANSFORM nn2code_command_folders PREPEND "${CMAKE_CURRENT_LIST_DIR}/")
+if(CMAKE_CURRENT_LIST_DIR MATCHES "-packages/nn2code/?$")
+  find_program(NN2CODE_EXECUTABLE nn2code PATHS ${nn2code_command_folders} NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
+endif()
+find_program(NN2CODE_EXECUTABLE nn2code NO_CMAKE_FIND_ROOT_PATH)
 if(NOT NN2CODE_EXECUTABLE)
   set(nn2code_FOUND FALSE)
-  set(nn2code_NOT_FOUND_MESSAGE "The nn2code command is not on the PATH; set NN2CODE_EXECUTABLE.")
+  set(nn2code_NOT_FOUND_MESSAGE "The nn2code command is neither beside its package nor on the PATH; set NN2CODE_EXECUTABLE.")
 endif()
 
 function(nn2code_add_model name)

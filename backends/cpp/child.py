@@ -35,6 +35,8 @@ def compile_server(manifest: Manifest, toolchain: Toolchain) -> list[Path]:
 
 
 class ChildModel(Model):
+    _is_emulated = True
+
     def __init__(
         self, command: Sequence[str | Path], folder: Path | None, manifest: Manifest, threads: int | None
     ) -> None:

@@ -51,11 +51,16 @@ def pack_phases(weights: np.ndarray, op: ops.ConvTranspose) -> Iterator[np.ndarr
         yield from pack_groups(taps, op.groups)
 
 
+def winograd_evaluation(side: int, width: int) -> np.ndarray:
+    """Each row gives one point from a line of taps."""
+    points = np.array(_WINOGRAD_POINTS[side], np.float64)
+    gaps = points[:, None] - points + np.eye(len(points))
+    return np.vstack([np.vander(points, width, increasing=True) / gaps.prod(1, keepdims=True), np.eye(width)[-1]])
+
+
 def pack_winograd(weights: np.ndarray, side: int) -> Iterator[np.ndarray]:
     """One packed matrix for each point, with the vertical point changing fastest."""
-    points, width = np.array(_WINOGRAD_POINTS[side], np.float64), weights.shape[1]
-    gaps = points[:, None] - points + np.eye(len(points))
-    evaluation = np.vstack([np.vander(points, width, increasing=True) / gaps.prod(1, keepdims=True), np.eye(width)[-1]])
+    evaluation = winograd_evaluation(side, width := weights.shape[1])
     weights = np.pad(weights, ((0, -len(weights) % PANEL), (0, 0), (0, 0), (0, 0)))
     taps = weights.transpose(1, 2, 0, 3).reshape(width * width, -1).astype(np.float64)
     for across in evaluation:

@@ -28,6 +28,7 @@ def bench(
 ) -> None:
     """Time a converted model."""
     from nn2code import arrays, backends, timing
+    from nn2code.backends.machines import describe_host
     from nn2code.backends.manifest import Manifest
     from nn2code.mir import Error
 
@@ -58,8 +59,11 @@ def bench(
     }
     if json:
         report = {"name": model.manifest.name, "target": model.manifest.target, "threads": threads, "inputs": shapes}
+        report |= {"machine": manifest.machine, "computer": describe_host(), "emulated": model._is_emulated}
         figures = asdict(latency) | ({"tokens_per_second": rates} if rates else {})
         return terminal.print_json({**report, **figures, "profile": layers and asdict(layers)})
+    if model._is_emulated:
+        terminal.notes(["these are an emulator's times, and say nothing of a real processor's"])
     if layers:
         _print_profile(layers)
     terminal.say(

@@ -1,6 +1,7 @@
 """convert, run and bench, and the Python API."""
 
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -163,6 +164,7 @@ def test_bench_finds_sizes_that_the_model_takes(run, save):
     run("convert", path, "-o", "out", *NUMPY)
     report = run("bench", "out", "--seconds", 0, "--json").json
     assert report["inputs"] == {"x": [1, 224]} and 0 < report["fastest"] <= report["median"] <= report["ninth_decile"]
+    assert platform.platform() in report["computer"] and not report["emulated"]
 
 
 @pytest.mark.slow

@@ -73,11 +73,8 @@ def layer(out: Writer, plan: Layer, step: Step) -> None:
     window = window_text(out, op, weights.shape[1:-1])
     if choice.method == "depthwise":
         settings: list[object] = [packed_text(out, weights, 1, packing.pack_matrix), window]
-    elif choice.method == "winograd" and (data := weights.data) is not None:
-        packed = out.packed(
-            (weights, choice.side, "winograd"), FLOAT32, lambda: packing.pack_winograd(data, choice.side)
-        )
-        settings = [packed, window, choice.side, choice.block]
+    elif choice.method == "winograd":
+        settings = [_winograd_weights(out, weights, choice.side), window, choice.side, choice.block]
     elif isinstance(op, ops.ConvTranspose):
         settings = [packed_text(out, weights, op, lambda data: packing.pack_phases(data, op)), window, op.groups]
     elif weights.data is None:
@@ -87,6 +84,22 @@ def layer(out: Writer, plan: Layer, step: Step) -> None:
         settings = [packed, window, op.groups]
     header = choice.method.removesuffix("_transpose")
     out.call(header, choice.method, x, *settings, epilogue_text(out, plan.epilogue), y)
+
+
+def _winograd_weights(out: Writer, weights: Value, side: int) -> str:
+    data, key, program = weights.data, (weights, side, "winograd"), out.program
+    assert data is not None
+    if not program.machine.downloads_weights:
+        return out.packed(key, FLOAT32, lambda: packing.pack_winograd(data, side))
+    columns, width, _, channels = data.shape
+    if key not in program.derived_slots:
+        program.derived_slots[key] = program.new_slots(side * side * packing.round_up(columns) * channels * 4)
+    program.parts.add("winograd_weights")
+    evaluation = packing.winograd_evaluation(side, width).astype(FLOAT32)
+    taps = out.packed((weights, "taps"), FLOAT32, lambda: packing.pack_matrix(data))
+    points = out.packed((side, width, "evaluation"), FLOAT32, lambda: [evaluation])
+    arguments = (taps, columns, channels, points, side, width, program.derived_slots[key])
+    return f"nn::winograd_weights(cx, {', '.join(map(out.text, arguments))})"
 
 
 def _matmul(out: Writer, plan: Layer, choice: Choice, y: Value) -> None:

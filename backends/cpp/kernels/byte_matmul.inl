@@ -6,8 +6,8 @@
 
 // Sixteen of the depth, from `k` before the end of a piece. A vector of each row serves the four halves of two steps.
 template <int Rows, int Vectors>
-NN2CODE_INLINE void add_by_lanes(Ints (&sums)[Rows][Vectors], const uint8_t*& codes, const int8_t* ends,
-                                 int64_t stride, int64_t& k) {
+NN2CODE_INLINE void add_by_lanes(Ints (&sums)[Rows][Vectors], const uint8_t*& codes, const int8_t* ends, int64_t stride,
+                                 int64_t& k) {
   Bytes both[2][Vectors];
   arm::Register rows[Rows];
   arm::each<2 * Vectors>([&](auto i) NN2CODE_INLINE_LAMBDA {

@@ -64,9 +64,8 @@ NN2CODE_NOINLINE void multiply_pair_tile(const ByteProduct& p, int64_t row, int6
   Vec totals[RowPairs][2];
   NN2CODE_UNROLL
   for (int i = 0; i < 2 * RowPairs; ++i) totals[i / 2][i % 2] = zero();
-  const auto twice_each = [](Vec x, int side) NN2CODE_INLINE_LAMBDA {
-    return Vec{side ? vzip2q_f32(x.v, x.v) : vzip1q_f32(x.v, x.v)};
-  };
+  const auto twice_each = [](Vec x, int side)
+                              NN2CODE_INLINE_LAMBDA { return Vec{side ? vzip2q_f32(x.v, x.v) : vzip1q_f32(x.v, x.v)}; };
 
   for (int64_t block = 0; block < blocks; ++block) {
     for (const BytePiece* last = pieces + in_block; pieces < last; ++pieces) {
@@ -74,7 +73,8 @@ NN2CODE_NOINLINE void multiply_pair_tile(const ByteProduct& p, int64_t row, int6
         int32x4_t sums[RowPairs][2];
         NN2CODE_UNROLL
         for (int r = 0; r < RowPairs; ++r)
-          sums[r][0] = sums[r][1] = of_both_rows(pieces + r * stride + apart, offsetof(SecondOfPair, offsets) + 8 * plane).v;
+          sums[r][0] = sums[r][1] =
+              of_both_rows(pieces + r * stride + apart, offsetof(SecondOfPair, offsets) + 8 * plane).v;
         NN2CODE_ROLLED
         for (int64_t half = 0; half < halves; ++half, codes += 2 * kStepBytes)
           add_sixteen(sums, codes, pieces + half * apart, stride);

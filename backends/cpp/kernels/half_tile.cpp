@@ -32,7 +32,8 @@ void narrow_rows(const Tile& t, int rows, int64_t start, int64_t first, int64_t 
       Float16* to = reinterpret_cast<Float16*>(runs[r]) + done;
       int64_t i = 0;
       for (; i + kLanes <= length; i += kLanes) store(to + i, load(from + i));
-      for (; i < length; ++i) runs[r][done + i] = vget_lane_u16(vreinterpret_u16_f16(vcvt_f16_f32(splat(from[i]).v)), 0);
+      for (; i < length; ++i)
+        runs[r][done + i] = vget_lane_u16(vreinterpret_u16_f16(vcvt_f16_f32(splat(from[i]).v)), 0);
     }
     done += length;
   }

@@ -49,7 +49,7 @@ struct IntegerProduct {
         zero(x_zero),
         is_signed(x.dtype == int8),
         is_pointwise(w.taps() == 1),
- uses_i8mm(cpu.has_i8mm) {
+        uses_i8mm(cpu.has_i8mm) {
     for (int axis = 0; axis < 3; ++axis)
       is_pointwise &= w.stride[axis] == 1 && w.before[axis] == 0 && in.size[axis] == out.size[axis];
   }
@@ -159,8 +159,8 @@ Blocking direct(const Context& cx, const IntegerProduct& p, int64_t rows) {
       p.depth * p.columns <= kSmallIntegerWeights
           ? kMostBlockRows
           : within(kBlockItems / p.row_items() / kFinishedRows * kFinishedRows, kFewestBlockRows, kUsualBlockRows);
-  const int64_t fixed =
-      (kFinishedRows * kWidestStrip + kMostBlockRows) * 4 + (kernel.of_words || p.uses_i8mm ? p.strip_bytes(kernel.strip) : 0);
+  const int64_t fixed = (kFinishedRows * kWidestStrip + kMostBlockRows) * 4 +
+                        (kernel.of_words || p.uses_i8mm ? p.strip_bytes(kernel.strip) : 0);
   const int64_t cycles = p.padded_columns() * (p.depth * (kernel.of_words ? 2 : 1) + 40) / (6 * kernel.lanes);
   return {of_bytes ? kernel.of_bytes : kernel.of_words,
           rows,

@@ -60,5 +60,6 @@ NN2CODE_NOINLINE void multiply_pairs(const int8_t* a, int64_t pair_bytes, int64_
                                      const Ints (&start)[V], int32_t* out) {
   for (; rows >= 6; rows -= 6, a += 3 * pair_bytes, out += 6 * V * kLanes)
     multiply_pair_tile<3>(a, pair_bytes, w, start, out);
-  for (; rows > 0; rows -= 2, a += pair_bytes, out += 2 * V * kLanes) multiply_pair_tile<1>(a, pair_bytes, w, start, out);
+  for (; rows > 0; rows -= 2, a += pair_bytes, out += 2 * V * kLanes)
+    multiply_pair_tile<1>(a, pair_bytes, w, start, out);
 }

@@ -183,12 +183,14 @@ void run_strip(const IntegerProduct& p, const ProductBlock& block, const Rows<It
     strip = split_strip<V, Bytes>(strip, scratch.weights);
   }
   for (int64_t row = 0; row < block.rows; row += kFinishedRows) {
-    const int64_t count = least(kFinishedRows, block.rows - row), done = kIsa == Isa::neon && scratch.paired_rows ? count & ~1 : 0;
+    const int64_t count = least(kFinishedRows, block.rows - row),
+                  done = kIsa == Isa::neon && scratch.paired_rows ? count & ~1 : 0;
 #if defined(NN2CODE_ARM_TILES) && NN2CODE_DOT_PRODUCT
     if (done) {
       const int64_t pair_bytes = round_up(depth_steps, 2) * 8;
       if (!row) pair_columns<V>(packed, depth_steps, scratch.weights);
-      multiply_pairs(scratch.paired_rows + row / 2 * pair_bytes, pair_bytes, done, scratch.weights, start, scratch.sums);
+      multiply_pairs(scratch.paired_rows + row / 2 * pair_bytes, pair_bytes, done, scratch.weights, start,
+                     scratch.sums);
     }
 #endif
     multiply_rows(rows.items + (row + done) * rows.stride, rows.stride, count - done, strip, start,

@@ -152,8 +152,8 @@ void Product::run(Context& cx) const {
     if (weights.is_ready()) {
       // After the last block come the next layer's weights.
       const float* block = ready_block(part);
-      const float* next =
-          task + 1 < tasks ? ready_block(part_of(task + 1)) : block + (round_up(part.column_count, kPanel) * k >> halving);
+      const float* next = task + 1 < tasks ? ready_block(part_of(task + 1))
+                                           : block + (round_up(part.column_count, kPanel) * k >> halving);
       run_part(isa, part, block, next == block ? nullptr : next, own);
     } else {
       float* block = reinterpret_cast<float*>(own + round_up(locator_bytes, kCacheLine));

@@ -138,6 +138,22 @@ class Winograd {
 
 }  // namespace
 
+#ifndef NN2CODE_WITHOUT_WINOGRAD_WEIGHTS
+const float* winograd_weights(Context& cx, const float* filter, int64_t columns, int64_t channels,
+                              const float* evaluation, int side, int width, int slot) {
+  const int64_t panels = ceil_div(columns, kPanel), length = channels * kPanel;
+  return cx.derived(slot, [&](float* to) {
+    const auto kernel = NN2CODE_PICK(cx.cpu.isa, transform_filter);
+    cx.parallel_ranges(panels, length * side * side, [&](int64_t panel, int64_t end, int) {
+      for (; panel < end; ++panel) {
+        kernel(filter + panel * width * width * length, length, evaluation, side, width, to + panel * length,
+               panels * length);
+      }
+    });
+  });
+}
+#endif
+
 void winograd(Context& cx, const Tensor& x, const float* weights, const Window& window, int side, int64_t block,
               const Epilogue& epilogue, const Tensor& y) {
   if (!y.size()) return;

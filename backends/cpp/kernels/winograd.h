@@ -12,4 +12,11 @@ namespace NN2CODE_NAMESPACE {
 void winograd(Context& cx, const Tensor& x, const float* weights, const Window& window, int side, int64_t block,
               const Epilogue& epilogue, const Tensor& y);
 
+#ifndef NN2CODE_WITHOUT_WINOGRAD_WEIGHTS
+// Those matrices, made in `slot` on the first call, where the weights file is to stay small. `filter` is packed as for
+// `conv`, and each row of `evaluation` gives one point from a line of taps.
+const float* winograd_weights(Context& cx, const float* filter, int64_t columns, int64_t channels,
+                              const float* evaluation, int side, int width, int slot);
+#endif
+
 }  // namespace NN2CODE_NAMESPACE

@@ -94,3 +94,29 @@ auto input_kernel(int side) { return side == 6 ? transform_input<6> : transform_
 auto output_kernel(int side, int64_t outputs) {
   return side == 4 ? transform_output<4, 2> : outputs == 4 ? transform_output<6, 4> : transform_output<6, 2>;
 }
+
+#ifndef NN2CODE_WITHOUT_WINOGRAD_WEIGHTS
+// One panel, with `length` floats for each tap, and as many for each point, `stride` apart.
+void transform_filter(const float* taps, int64_t length, const float* evaluation, int side, int width, float* to,
+                      int64_t stride) {
+  constexpr int kVectors = kPanel / kLanes;
+  for (int64_t i = 0; i < length; i += kPanel) {
+    for (int across = 0; across < side; ++across) {
+      const auto evaluate = [&](int point, const float* first, int64_t step, float* result) NN2CODE_INLINE_LAMBDA {
+        Vec sums[kVectors];
+        for (Vec& sum : sums) sum = zero();
+        for (int tap = 0; tap < width; ++tap) {
+          const Vec factor = splat(evaluation[point * width + tap]);
+          for (int v = 0; v < kVectors; ++v) sums[v] = fma(factor, load(first + tap * step + v * kLanes), sums[v]);
+        }
+        for (int v = 0; v < kVectors; ++v)
+          store(result + v * kLanes, if_less(abs(sums[v]), splat(FLT_MIN), zero(), sums[v]));
+      };
+      float lines[5][kPanel];
+      for (int row = 0; row < width; ++row) evaluate(across, taps + row * width * length + i, length, lines[row]);
+      for (int down = 0; down < side; ++down)
+        evaluate(down, lines[0], kPanel, to + (across * side + down) * stride + i);
+    }
+  }
+}
+#endif

@@ -47,6 +47,10 @@
 #define NN2CODE_EXCEPTIONS
 #endif
 
+#if defined(__GNUC__) || defined(__clang__)  // clang-cl does not define the first
+#define NN2CODE_HAS_ASM
+#endif
+
 // NN2CODE_STRAIGHT marks a long list of calls that runs once, and would take long to optimise.
 #if defined(__clang__)
 #define NN2CODE_INLINE inline __attribute__((always_inline))
@@ -90,9 +94,9 @@ constexpr int64_t broadcast_size(int64_t a, int64_t b) { return a == 1 ? b : a; 
 // Keeps a product from being fused with the sum that follows, which would round otherwise.
 template <class Float>
 NN2CODE_INLINE Float unfused(Float x) {
-#if defined(__GNUC__) && defined(NN2CODE_X86)
+#if defined(NN2CODE_HAS_ASM) && defined(NN2CODE_X86)
   __asm__("" : "+x"(x));
-#elif defined(__GNUC__)
+#elif defined(NN2CODE_HAS_ASM)
   __asm__("" : "+m"(x));
 #endif
   return x;

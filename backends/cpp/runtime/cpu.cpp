@@ -9,7 +9,7 @@
 
 #ifdef NN2CODE_X86
 #include <xmmintrin.h>
-#ifdef _MSC_VER
+#if defined(_MSC_VER) && !defined(__clang__)
 #include <intrin.h>
 #else
 #include <cpuid.h>
@@ -51,7 +51,7 @@ struct Registers {
 };
 
 Registers cpuid(unsigned leaf, unsigned part = 0) {
-#ifdef _MSC_VER
+#if defined(_MSC_VER) && !defined(__clang__)
   int r[4];
   __cpuidex(r, static_cast<int>(leaf), static_cast<int>(part));
   return {unsigned(r[0]), unsigned(r[1]), unsigned(r[2]), unsigned(r[3])};
@@ -64,7 +64,7 @@ Registers cpuid(unsigned leaf, unsigned part = 0) {
 
 // The vector registers that the operating system saves.
 unsigned saved_state() {
-#ifdef _MSC_VER
+#if defined(_MSC_VER) && !defined(__clang__)
   return static_cast<unsigned>(_xgetbv(0));
 #else
   unsigned low, high;
@@ -147,7 +147,7 @@ Isa allowed_isa() {
 constexpr uintptr_t kModes = 0xffc0, kStandardModes = 0x1f80;
 uintptr_t float_control() { return _mm_getcsr(); }
 void set_float_control(uintptr_t bits) { _mm_setcsr(static_cast<unsigned>(bits)); }
-#elif defined(NN2CODE_ARM64) && (defined(__GNUC__) || defined(__clang__))
+#elif defined(NN2CODE_ARM64) && defined(NN2CODE_HAS_ASM)
 constexpr uintptr_t kModes = 0x5c89f00, kStandardModes = 0;
 uintptr_t float_control() {
   uint64_t bits;

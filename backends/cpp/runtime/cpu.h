@@ -8,7 +8,7 @@ namespace NN2CODE_NAMESPACE {
 struct Cpu {
   Isa isa = Isa::portable;
   bool has_dot_product = false;
-  bool has_i8mm = false;  // Arm's products of small matrices of bytes
+  bool has_i8mm = false;         // Arm's products of small matrices of bytes
   int64_t l2_bytes = 256 << 10;  // of one core
 };
 

@@ -68,7 +68,7 @@ std::mutex& registry() {
 void relax() {
 #if defined(NN2CODE_X86)
   _mm_pause();
-#elif defined(NN2CODE_ARM64) && defined(__GNUC__)
+#elif defined(NN2CODE_ARM64) && defined(NN2CODE_HAS_ASM)
   __asm__ volatile("yield");
 #endif
 }

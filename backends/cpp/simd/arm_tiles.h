@@ -4,7 +4,7 @@
 
 #include "../runtime/machine.h"
 
-#if defined(NN2CODE_HAS_NEON) && (defined(__GNUC__) || defined(__clang__))
+#if defined(NN2CODE_HAS_NEON) && defined(NN2CODE_HAS_ASM)
 #define NN2CODE_ARM_TILES
 
 #include <arm_neon.h>
@@ -110,9 +110,8 @@ class Accumulator {
         for (int block = 0; block < Kind::kBlocks; ++block) ahead[block] = 16 * block - turns * kTurn;
         self.start(k);
         do {
-          each<Kind::kBlocks>([&](auto block) NN2CODE_INLINE_LAMBDA {
-            self.template multiply<block, true>(sums, own, ahead[block]);
-          });
+          each<Kind::kBlocks>(
+              [&](auto block) NN2CODE_INLINE_LAMBDA { self.template multiply<block, true>(sums, own, ahead[block]); });
           NN2CODE_UNROLL
           for (intptr_t& each_k : ahead) __asm__ volatile("add %0, %0, #%c1" : "+r"(each_k) : "i"(kTurn));
           self.advance(Kind::kBlocks);
@@ -156,7 +155,8 @@ class Accumulator {
       NN2CODE_UNROLL
       for (int r = 0; r < Rows; ++r) {
         // Every other load comes a place later, so that each is the first of two instructions that start together.
-        if (r == (Rows > 1 && kNumber % 2 == 0) && (GoesOn || !kIsLast)) fetch_weights<Block * kLoads + kNumber + 1, !GoesOn && !kNumber>();
+        if (r == (Rows > 1 && kNumber % 2 == 0) && (GoesOn || !kIsLast))
+          fetch_weights<Block * kLoads + kNumber + 1, !GoesOn && !kNumber>();
         Kind::template add<kNumber / Vectors>(sums[r][kNumber % Vectors].v, weights_[kNumber % 2], rows_[r]);
         if (GoesOn && kIsLast) fetch_over(rows_[r], next[r], k);
       }

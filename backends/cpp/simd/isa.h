@@ -39,16 +39,16 @@
 #endif
 
 // Hides a pointer or counter from the optimiser, which would spend more on setting up a short loop than on running it.
-#if defined(__GNUC__) || defined(__clang__)
+#ifdef NN2CODE_HAS_ASM
 #define NN2CODE_OPAQUE(value) __asm__ volatile("" : "+r"(value))
 #else
 #define NN2CODE_OPAQUE(value) static_cast<void>(value)
 #endif
 
 // Makes the compiler finish a vector here, in a register, and not merge it into the operations that follow.
-#if defined(__GNUC__) && defined(NN2CODE_ARM64)
+#if defined(NN2CODE_HAS_ASM) && defined(NN2CODE_ARM64)
 #define NN2CODE_PIN(vector) __asm__("" : "+w"(vector))
-#elif defined(__GNUC__) && !defined(NN2CODE_PIN)
+#elif defined(NN2CODE_HAS_ASM) && !defined(NN2CODE_PIN)
 #define NN2CODE_PIN(vector) __asm__("" : "+v"(vector))
 #elif !defined(NN2CODE_PIN)
 #define NN2CODE_PIN(vector)

@@ -23,7 +23,7 @@ NN2CODE_INLINE void store(float* p, Vec x, int n) {
   if (n > 2) vst1q_lane_f32(p + 2, x.v, 2);
 }
 NN2CODE_INLINE void prefetch([[maybe_unused]] uintptr_t address) {
-#ifdef __GNUC__
+#ifdef NN2CODE_HAS_ASM
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 #endif
 }

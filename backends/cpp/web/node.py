@@ -27,6 +27,8 @@ _RELAXED_MODULE = "0061736d0100000001060160017b017b030201000a090107002000fd81020
 class NodeModel(ChildModel):
     """Times are Node's own, without the pipe to it."""
 
+    _is_emulated = False
+
     def _timed(self, inputs: Mapping[str, ArrayLike], signature: str | None = None) -> float:
         self(inputs, signature)
         return float(self._times()) / 1e3
