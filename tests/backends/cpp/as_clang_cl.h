@@ -7,5 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #endif
+#define __XSAVEINTRIN_H  // its branch for Microsoft takes a long to have 32 bits
 #undef __GNUC__
 #define _MSC_VER 1930

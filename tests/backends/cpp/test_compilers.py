@@ -82,7 +82,13 @@ def test_clang_cl_builds_a_model_that_gives_the_right_results(target, tmp_path, 
         monkeypatch.setenv(its_flags, " ".join([*flags, *(f"-clang:{flag}" for flag in for_linux.split())]))
     net = nets.Net(5)
     net.output(net("Tanh", net("MatMul", net.input(9, 40), net.filter(24, 40).T)))
-    net.output(net("MatMulInteger", net.input(data=net.rng.integers(-128, 128, (9, 40), np.int8)), net.rng.integers(-128, 128, (40, 24), np.int8)))
+    net.output(
+        net(
+            "MatMulInteger",
+            net.input(data=net.rng.integers(-128, 128, (9, 40), np.int8)),
+            net.rng.integers(-128, 128, (40, 24), np.int8),
+        )
+    )
     folder = nets.convert(net.model, tmp_path, target, single_file=target == "cpp")
     monkeypatch.chdir(tmp_path)
     for isa in instruction_sets.NATIVE:
