@@ -1,7 +1,7 @@
 """Rates the inner loops of the Arm kernels with llvm-mca. These are a model's figures, not a processor's.
 
 A loop's peak is what the same model gives for its multiplications alone, none waiting on another. For the 4-bit loops,
-the vector instructions that unpack the nibbles count too. The exit status is 1 if a loop spills.
+the vector instructions that unpack the nibbles count too, except in the figure in brackets. The exit status is 1 if a loop spills.
 """
 
 import argparse
@@ -100,11 +100,13 @@ def main() -> int:
     )
     arguments = parser.parse_args()
     code, has_spills = listings(arguments.compiler, arguments.llvm), False
-    print(f"{'':<20}{'instructions':>13}{'spills':>8}" + "".join(f"{name:>13}" for name in PROCESSORS))
+    print(f"{'':<20}{'instructions':>13}{'spills':>8}" + "".join(f"{name:>14}" for name in PROCESSORS))
     for kernel in KERNELS:
         loop = main_loop(kernel, code[kernel.source])
         shares = {name: f"{share_of_peak(kernel, loop, name, arguments.llvm):.1%}" for name in kernel.processors}
-        cells = "".join(f"{shares.get(name, '-'):>13}" for name in PROCESSORS)
+        for name in shares if kernel.unpacks else ():
+            shares[name] += f" ({share_of_peak(replace(kernel, unpacks=False), loop, name, arguments.llvm):.0%})"
+        cells = "".join(f"{shares.get(name, '-'):>14}" for name in PROCESSORS)
         print(f"{kernel.title:<20}{len(loop):>13}{len(spills(loop)):>8}{cells}")
         has_spills |= bool(spills(loop))
     return has_spills

@@ -19,8 +19,7 @@ from nn2code.backends.acl import build
 
 FRAME = "const int64_t height = 6, width = 5, row_bytes = 16; const uint8_t bytes[96] = {}, *pixels = bytes;"
 WITH_OWN_TEST = ("README.md", "docs/acl.md", "docs/embedding.md", "docs/firmware.md", "docs/lowerings.md")
-WITH_OWN_TEST += ("docs/language-models.md", "docs/pytorch.md")
-WITH_OWN_TEST += ("docs/web.md",)
+WITH_OWN_TEST += ("docs/language-models.md", "docs/pytorch.md", "docs/systems.md", "docs/web.md")
 each_page = pytest.mark.parametrize("page", manual.PAGES)
 
 
@@ -64,6 +63,15 @@ def test_web(folder):
     reader.follow("docs/web.md")
     want = onnx_models.theirs(onnx.load(folder / "net.onnx"), {"x": np.zeros((1, 3, 224, 224), np.float32)})["y"]
     assert float(re.search(r"^\[ 1, \d+ \] (.+)$", reader.printed, re.MULTILINE)[1]) == pytest.approx(want[0, 0], 1e-4)
+
+
+@pytest.mark.slow
+def test_a_call_from_rust(folder):
+    need("rustc")
+    reader = manual.Reader(folder)
+    reader.follow("docs/systems.md")
+    want = onnx_models.theirs(onnx.load(folder / "net.onnx"), {"x": np.full((1, 3, 224, 224), 0.5, np.float32)})
+    assert float(reader.printed.split()[-1]) == pytest.approx(want["y"][0, 0], rel=1e-4)
 
 
 @pytest.mark.slow

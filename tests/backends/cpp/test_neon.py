@@ -87,6 +87,13 @@ def test_integer_products_are_exact_for_any_number_of_rows(products_of_any_rows,
         corpus.assert_matches(model(inputs), theirs(net.model, inputs), 0, 0)
 
 
+def test_the_commands_say_that_they_time_an_emulator(tmp_path):
+    need("qemu-aarch64", "aarch64-linux-gnu-g++")
+    net = nets.Net()
+    folder = nets.convert(net.output(net("Neg", net.input(3))).model, tmp_path, machine="arm64")
+    assert "an emulator's times" in call(sys.executable, "-m", "nn2code", "bench", folder, "--seconds=0", cwd=tmp_path)
+
+
 def test_the_inner_loops_do_not_spill_and_stay_near_the_modelled_peak():
     need("aarch64-linux-gnu-g++", "llvm-mca-19", "llvm-objdump-19")
     table = call(sys.executable, "benchmarks/arm_model.py", cwd=manual.ROOT)

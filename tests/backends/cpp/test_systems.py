@@ -48,8 +48,18 @@ def converted(net, target, folder, **options):
 @each_target
 def test_a_float_and_an_integer_model_link_into_a_library(target, tmp_path):
     """zig takes minutes to build libc++ and MinGW's runtime, so here their symbols get stand-ins."""
-    need("llvm-nm-19")
-    flags = ["-target", target, "-std=c++17", "-O1", "-g0", *STRICT, "-DNN2CODE_EMBED_WEIGHTS"]
+    need("llvm-nm-19", "llvm-objdump-19")
+    flags = [
+        "-target",
+        target,
+        "-std=c++17",
+        "-O0",
+        "-fno-sanitize=undefined",
+        "-fno-stack-protector",
+        "-g0",
+        *STRICT,
+        "-DNN2CODE_EMBED_WEIGHTS",
+    ]
     objects = [tmp_path / "floats.o", tmp_path / "integers.o"]
     for net, to in zip((float_net(), integer_net()), objects, strict=True):
         folder = converted(net, target, tmp_path, name=to.stem, single_file=True)
@@ -67,6 +77,9 @@ def test_a_float_and_an_integer_model_link_into_a_library(target, tmp_path):
     )
     library = (tmp_path / "both.dll").read_bytes()
     assert all(path.read_bytes() in library for path in tmp_path.glob("*-cpp/*.weights"))
+    if target.startswith("aarch64"):  # these are given by their encodings, which each assembler must work out
+        listing = call("llvm-objdump-19", "-d", "--mattr=+all", "both.dll", cwd=tmp_path)
+        assert all(re.search(pattern, listing) for pattern in ("sdot", "smmla", r"fmla.*\.8h"))
 
 
 @each_target
