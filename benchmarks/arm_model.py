@@ -1,7 +1,8 @@
 """Rates the inner loops of the Arm kernels with llvm-mca. These are a model's figures, not a processor's.
 
 A loop's peak is what the same model gives for its multiplications alone, none waiting on another. For the 4-bit loops,
-the vector instructions that unpack the nibbles count too, except in the figure in brackets. The exit status is 1 if a loop spills.
+the vector instructions that unpack the nibbles count too, except in the figure in brackets.
+The exit status is 1 if a loop spills.
 """
 
 import argparse
