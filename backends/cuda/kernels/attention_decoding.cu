@@ -14,7 +14,7 @@ __global__ void __launch_bounds__(kBlockThreads) decoding_kernel(const __grid_co
   const int column = threadIdx.x % Lanes * 8;
   const T *const keys = p.keys.row<T>(unit) + column, *const values = p.values.row<T>(unit) + column;
   await_inputs();
-  const Pack<T, 8> query = load_or_zero<8>(p.queries.row<T>(q) + column, column < p.depth);
+  const Halves<T, 8> query(p.queries.row<T>(q) + column, column < p.depth);
   const Sight sight = p.sight(q);
 
   float peak = -INFINITY, sum = 0, mixed[8] = {};
@@ -27,18 +27,18 @@ __global__ void __launch_bounds__(kBlockThreads) decoding_kernel(const __grid_co
 #pragma unroll 1
   for (int first = 0; first < p.length; first += kTeams * kKeysAtOnce) {
     auto key_of = [&](int i) { return first + i * kTeams + int(threadIdx.x / Lanes); };
-    Pack<T, 8> key[kKeysAtOnce], value[kKeysAtOnce];
+    Halves<T, 8> key[kKeysAtOnce], value[kKeysAtOnce];
 #pragma unroll
     for (int i = 0; i < kKeysAtOnce; ++i) {
-      key[i] = load_or_zero<8>(keys + key_of(i) * p.keys.token, key_of(i) < p.length && column < p.depth);
-      value[i] = load_or_zero<8>(values + key_of(i) * p.values.token, key_of(i) < p.length && column < p.columns);
+      key[i] = Halves<T, 8>(keys + key_of(i) * p.keys.token, key_of(i) < p.length && column < p.depth);
+      value[i] = Halves<T, 8>(values + key_of(i) * p.values.token, key_of(i) < p.length && column < p.columns);
     }
     // Lane i of a team scores key i, and then tells the others.
     float own = 0, scores[kKeysAtOnce], top = peak;
 #pragma unroll
     for (int i = 0; i < kKeysAtOnce; ++i) {
       float product = 0;
-      for (int k = 0; k < 8; ++k) product += widened(query[k]) * widened(key[i][k]);
+      for (int k = 0; k < 8; ++k) product += query[k] * key[i][k];
       for (int distance = 1; distance < Lanes; distance *= 2) product += from_other_lane(product, distance);
       own = threadIdx.x % kKeysAtOnce == i ? product : own;
     }
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kBlockThreads) decoding_kernel(const __grid_co
     for (int i = 0; i < kKeysAtOnce; ++i) {
       const float weight = quick::exp_of_negative(scores[i] - base);
       sum += weight;
-      for (int k = 0; k < 8; ++k) mixed[k] += weight * widened(value[i][k]);
+      for (int k = 0; k < 8; ++k) mixed[k] += weight * value[i][k];
     }
   }
 

@@ -21,15 +21,11 @@ class WarpRows {
     first_key = plain_end_ = p.length, end_key = plain_first_ = 0;
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      const Query q = p.query(p.unit(), row(r));
-      const Sight s = p.sight(q);
+      const Sight s = p.sight(p.query(p.unit(), row(r)));
       if (!pair_column()) sight(r) = s;
       first_key = min(first_key, p.sees_outside(s) ? 0 : s.first);
       end_key = max(end_key, p.sees_outside(s) ? p.length : s.end);
       plain_first_ = max(plain_first_, s.first), plain_end_ = min(plain_end_, s.end);
-      const unsigned* pairs = reinterpret_cast<const unsigned*>(p.queries.row<T>(q) + pair_column());
-#pragma unroll
-      for (int d = 0; d < Depth / 8; ++d) queries[r / 2][d / 2][d % 2 * 2 + r % 2] = d * 8 < p.depth ? pairs[d * 4] : 0;
     }
     for (int distance = 4; distance < 32 && (p.firsts.data || p.ends.data); distance *= 2) {
       plain_first_ = max(plain_first_, from_other_lane(plain_first_, distance));
@@ -37,9 +33,25 @@ class WarpRows {
       end_key = max(end_key, from_other_lane(end_key, distance));
     }
     __syncwarp();
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+      const unsigned* pairs =
+          reinterpret_cast<const unsigned*>(p.queries.row<T>(p.query(p.unit(), row(r))) + pair_column());
+#pragma unroll
+      for (int d = 0; d < Depth / 8; ++d)
+        queries[r / 2][d / 2][d % 2 * 2 + r % 2] = pair_or_zero(pairs + d * 4, d * 8 < p.depth);
+    }
   }
 
   __device__ bool exist() const { return p_.tile() * kBlockRows + threadIdx.x / 32 * Tiles * 16 < p_.rows; }
+
+  // Whether the block's scores are only scaled or hidden, as long as it does not `need_all_keys`. All its threads ask.
+  __device__ bool are_plain() const {
+    if (p_.masks.data || p_.cap || !(p_.scale > 0)) return false;
+    bool sees_outside = false;
+    for (int r = 0; r < kRows && p_.outsides.data; ++r) sees_outside |= p_.sees_outside(sight(r));
+    return !p_.outsides.data || !__syncthreads_or(sees_outside);
+  }
 
   __device__ void restart() {
 #pragma unroll
@@ -51,16 +63,17 @@ class WarpRows {
   }
 
   // Turns the products with the keys from `first` on into their weights, and shrinks what was mixed before.
+  template <bool IsPlain = false>
   __device__ void weigh(Scores& scores, int first) {
     const AttentionProblem& p = p_;
     const bool is_inside = first >= plain_first_ && first + Keys <= plain_end_;
-    const float scale = p.cap ? p.cap : p.scale;
-    if (p.cap) {
+    const float scale = !IsPlain && p.cap ? p.cap : p.scale;
+    if (!IsPlain && p.cap) {
       const float twice = 2 * p.scale / p.cap;
       each(scores, [&](float x, int, int) { return 2 * quick::sigmoid(x * twice) - 1; });
     }
     // Without a mask the scale can wait, and join the exponent's own factor.
-    if (!p.masks.data && scale > 0 && (is_inside || !p.outsides.data)) {
+    if (IsPlain || (!p.masks.data && scale > 0 && (is_inside || !p.outsides.data))) {
       if (!is_inside) {
         int firsts[kRows], counts[kRows];
 #pragma unroll
@@ -150,6 +163,10 @@ class WarpRows {
  private:
   static constexpr int kRows = Tiles * 2, kBlockRows = Warps * Tiles * 16;
 
+  __device__ static unsigned pair_or_zero(const unsigned* from, bool exists) {
+    unsigned word[1];
+    return load_or_zero(word, from, exists), word[0];
+  }
   __device__ static int pair_column() { return threadIdx.x % 4 * 2; }
   __device__ static int key_of(int k) { return pair_column() + k / 2 * 8 + k % 2; }
   __device__ static int row_in_block(int r) { return threadIdx.x / 32 * Tiles * 16 + r * 8 + threadIdx.x % 32 / 4; }

@@ -33,29 +33,38 @@ __global__ void __launch_bounds__(kBlockThreads, 3)
   const T* const x =
       static_cast<const T*>(p.x) + (((int(image) * p.in[1] + top) * p.in[2] + left) * p.channels + channel);
   float bias[N] = {}, weights[S::kHeight][S::kWidth][N], sums[S::kDown * S::kAcross][N];
-  auto fetch_weights = [&](int j) {
+  Halves<T, N> inputs[S::kRows][S::kColumns], taps[S::kHeight][S::kWidth];
+  auto fetch_row = [&](int i) {
 #pragma unroll
-    for (int k = 0; k < S::kWidth; ++k)
-      read_pack<T>(static_cast<const T*>(p.weights) + channel, (j * S::kWidth + k) * p.channels, weights[j][k]);
+    for (int k = 0; k < S::kWidth && i < S::kHeight; ++k)
+      taps[i][k] = {static_cast<const T*>(p.weights) + ((i * S::kWidth + k) * p.channels + channel), true};
+    const T* const line = x + i * p.in[2] * p.channels;
+    const unsigned width = unsigned(top + i) < p.in[1] ? p.in[2] : 0;
+#pragma unroll
+    for (int c = 0; c < S::kColumns && i < S::kRows; ++c)
+      inputs[i][c] = {line + c * p.channels, unsigned(left + c) < width};
   };
   if (e.biases) read_pack<float>(e.biases, channel, bias);
 #pragma unroll
   for (int i = 0; i < S::kDown * S::kAcross * N; ++i) sums[i / N][i % N] = bias[i % N];
   await_inputs();
 
+  constexpr int kAhead = S::kWidth == 3 ? 3 : S::kWidth == 5 ? 2 : 1;  // as many rows as the registers hold
+#pragma unroll
+  for (int i = 0; i < kAhead; ++i) fetch_row(i);
 #pragma unroll
   for (int i = 0; i < S::kRows; ++i) {
-    if (i < S::kHeight) fetch_weights(i);  // no sooner, for the registers' sake
+    fetch_row(i + kAhead);
+#pragma unroll
+    for (int k = 0; k < S::kWidth * N && i < S::kHeight; ++k) weights[i][k / N][k % N] = taps[i][k / N][k % N];
 #pragma unroll
     for (int c = 0; c < S::kColumns; ++c) {
-      const bool exists = unsigned(top + i) < p.in[1] && unsigned(left + c) < p.in[2];
-      const Pack<T, N> input = load_or_zero<N>(x + (i * p.in[2] + c) * p.channels, exists);
 #pragma unroll
       for (int pixel = 0; pixel < S::kDown * S::kAcross; ++pixel) {
         const int j = i - pixel / S::kAcross * S::kStride, k = c - pixel % S::kAcross * S::kStride;
         if (j < 0 || j >= S::kHeight || k < 0 || k >= S::kWidth) continue;
 #pragma unroll
-        for (int n = 0; n < N; ++n) sums[pixel][n] += widened(input[n]) * weights[j][k][n];
+        for (int n = 0; n < N; ++n) sums[pixel][n] += inputs[i][c][n] * weights[j][k][n];
       }
     }
   }

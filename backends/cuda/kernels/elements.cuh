@@ -37,15 +37,17 @@ __device__ inline Pack<T, N> load(const T* from) {
   return pack;
 }
 
-template <int N, class T>
-__device__ inline Pack<T, N> load_or_zero(const T* from, bool exists) {
-  typename Pack<T, N>::Word word = {};
-  static_assert(sizeof word == sizeof(Pack<T, N>));
-  if (exists) word = *reinterpret_cast<const typename Pack<T, N>::Word*>(from);
-  Pack<T, N> pack;
-  memcpy(&pack, &word, sizeof pack);
-  return pack;
-}
+// N floats of 16 bits, or zeros. They stay in pairs until they are used, so that nothing waits for the load before.
+template <class T, int N>
+class Halves {
+ public:
+  Halves() = default;
+  __device__ Halves(const T* from, bool exist) { load_or_zero(pairs_, from, exist); }
+  __device__ float operator[](int i) const { return half_of<T>(pairs_[i / 2], i % 2); }
+
+ private:
+  unsigned pairs_[N / 2];
+};
 
 template <int N, class T>
 __device__ inline void store(T* to, const Pack<T, N>& pack) {

@@ -12,8 +12,9 @@ constexpr int kGroupThreads = 128, kTileRowBytes = kTileWidth * 2, kTileAlignmen
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-// The compiler knows that a warp agrees on the first, and that the second picks one thread of it.
-__device__ inline int warp_number() { return __shfl_sync(kWholeWarp, threadIdx.x / 32, 0); }
+// Tells the compiler that a warp agrees on a number. It also knows that `is_elected` picks one thread.
+__device__ inline int uniform(int x) { return __shfl_sync(kWholeWarp, x, 0); }
+__device__ inline int warp_number() { return uniform(threadIdx.x / 32); }
 __device__ inline bool is_elected() {
   unsigned is_this;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(is_this));
@@ -138,14 +139,13 @@ __device__ inline void await_products() {
 }
 
 // The instruction names each of its sums. The number is that of the columns.
-#define NN2CODE_FOUR(i) "+f"(sums[i][0]), "+f"(sums[i][1]), "+f"(sums[i][2]), "+f"(sums[i][3])
-#define NN2CODE_SIXTEEN(i) NN2CODE_FOUR(i), NN2CODE_FOUR(i + 1), NN2CODE_FOUR(i + 2), NN2CODE_FOUR(i + 3)
-#define NN2CODE_SUMS_32 NN2CODE_SIXTEEN(0)
-#define NN2CODE_SUMS_64 NN2CODE_SUMS_32, NN2CODE_SIXTEEN(4)
-#define NN2CODE_SUMS_96 NN2CODE_SUMS_64, NN2CODE_SIXTEEN(8)
-#define NN2CODE_SUMS_128 NN2CODE_SUMS_96, NN2CODE_SIXTEEN(12)
-#define NN2CODE_SUMS_160 NN2CODE_SUMS_128, NN2CODE_SIXTEEN(16)
-#define NN2CODE_SUMS_192 NN2CODE_SUMS_160, NN2CODE_SIXTEEN(20)
+#define NN2CODE_FOUR(use, i) use(sums[i][0]), use(sums[i][1]), use(sums[i][2]), use(sums[i][3])
+#define NN2CODE_SIXTEEN(use, i) \
+  NN2CODE_FOUR(use, i), NN2CODE_FOUR(use, i + 1), NN2CODE_FOUR(use, i + 2), NN2CODE_FOUR(use, i + 3)
+#define NN2CODE_SUMS_32(use) NN2CODE_SIXTEEN(use, 0)
+#define NN2CODE_SUMS_64(use) NN2CODE_SUMS_32(use), NN2CODE_SIXTEEN(use, 4)
+#define NN2CODE_SUMS_96(use) NN2CODE_SUMS_64(use), NN2CODE_SIXTEEN(use, 8)
+#define NN2CODE_SUMS_128(use) NN2CODE_SUMS_96(use), NN2CODE_SIXTEEN(use, 12)
 #define NN2CODE_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define NN2CODE_NAMES_64 \
   NN2CODE_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
@@ -153,13 +153,9 @@ __device__ inline void await_products() {
   NN2CODE_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define NN2CODE_NAMES_128 \
   NN2CODE_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define NN2CODE_NAMES_160 \
-  NN2CODE_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-#define NN2CODE_NAMES_192 \
-  NN2CODE_NAMES_160 ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define NN2CODE_WGMMA_OF(type, n, operands, ...)                                                                     \
+#define NN2CODE_WGMMA_OF(type, n, use, operands, ...)                                                                \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" NN2CODE_NAMES_##n "}, " operands \
-               : NN2CODE_SUMS_##n                                                                                    \
+               : NN2CODE_SUMS_##n(use)                                                                               \
                : __VA_ARGS__)
 #define NN2CODE_WGMMA(n, ...)                                                                      \
   if constexpr (N * 8 == n && std::is_same_v<T, Float16>) NN2CODE_WGMMA_OF("f16", n, __VA_ARGS__); \
@@ -169,12 +165,11 @@ __device__ inline void await_products() {
 // `multiply_add` has them.
 template <class T, int N>
 __device__ inline void start_product(float (&sums)[N][4], uint64_t rows, uint64_t columns) {
-  static_assert(N == 4 || N == 8 || N == 12 || N == 16 || N == 24);
-  NN2CODE_WGMMA(32, "%16, %17, 1, 1, 1, 0, 0;", "l"(rows), "l"(columns));
-  NN2CODE_WGMMA(64, "%32, %33, 1, 1, 1, 0, 0;", "l"(rows), "l"(columns));
-  NN2CODE_WGMMA(96, "%48, %49, 1, 1, 1, 0, 0;", "l"(rows), "l"(columns));
-  NN2CODE_WGMMA(128, "%64, %65, 1, 1, 1, 0, 0;", "l"(rows), "l"(columns));
-  NN2CODE_WGMMA(192, "%96, %97, 1, 1, 1, 0, 0;", "l"(rows), "l"(columns));
+  static_assert(N == 4 || N == 8 || N == 12 || N == 16);
+  NN2CODE_WGMMA(32, "+f", "%16, %17, 1, 1, 1, 0, 0;", "l"(rows), "l"(columns));
+  NN2CODE_WGMMA(64, "+f", "%32, %33, 1, 1, 1, 0, 0;", "l"(rows), "l"(columns));
+  NN2CODE_WGMMA(96, "+f", "%48, %49, 1, 1, 1, 0, 0;", "l"(rows), "l"(columns));
+  NN2CODE_WGMMA(128, "+f", "%64, %65, 1, 1, 1, 0, 0;", "l"(rows), "l"(columns));
 }
 
 // The same from registers. If `ByRows`, the other tile has the matrix's rows.
@@ -182,8 +177,13 @@ template <class T, bool Adds, bool ByRows, int N>
 __device__ inline void start_product(float (&sums)[N][4], const unsigned (&a)[4], uint64_t other) {
   static_assert(N == 8 || N == 16);
 #define NN2CODE_OPERANDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(other), "n"(int(Adds)), "n"(int(ByRows))
-  NN2CODE_WGMMA(64, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38;", NN2CODE_OPERANDS);
-  NN2CODE_WGMMA(128, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70;", NN2CODE_OPERANDS);
+  if constexpr (Adds) {
+    NN2CODE_WGMMA(64, "+f", "{%32, %33, %34, %35}, %36, %37, 1, 1, %38;", NN2CODE_OPERANDS);
+    NN2CODE_WGMMA(128, "+f", "{%64, %65, %66, %67}, %68, %69, 1, 1, %70;", NN2CODE_OPERANDS);
+  } else {
+    NN2CODE_WGMMA(64, "=f", "{%32, %33, %34, %35}, %36, %37, 1, 1, %38;", NN2CODE_OPERANDS);
+    NN2CODE_WGMMA(128, "=f", "{%64, %65, %66, %67}, %68, %69, 1, 1, %70;", NN2CODE_OPERANDS);
+  }
 }
 
 #endif

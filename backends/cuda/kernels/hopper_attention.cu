@@ -16,72 +16,125 @@ struct Shape {
   static constexpr int kTileBytes = Keys * kTileRowBytes, kSheetBytes = Depth / kTileWidth * kTileBytes;
 };
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+// The stages through which a block's keys and values pass. One thread fills them.
+template <class S>
+class Sheets {
+ public:
+  struct Shared {
+    Barrier full[S::kStages];
+    int places[2][3];  // of the keys and of the values, in their maps
+  };
+
+  __device__ Sheets(Shared& shared, const TensorMap& keys, const TensorMap& values, const AttentionProblem& p)
+      : shared_(shared), keys_(keys), values_(values), is_fetching_(!warp_number()) {
+    if (is_fetching_ && is_elected()) {
+      prefetch(keys), prefetch(values);
+      for (Barrier& each : shared.full) each.start(1);
+      const Query unit = p.unit();
+      auto locate = [&](const Layout& x, int* place) {
+        place[0] = x.head ? unit.head : 0, place[1] = x.batch[2] ? unit.batch[2] : 0,
+        place[2] = x.batch[1] ? unit.batch[1] : 0;
+      };
+      locate(p.keys, shared.places[0]), locate(p.values, shared.places[1]);
+    }
+    __syncthreads();
+  }
+
+  __device__ void fill(int first, int end) {
+#pragma unroll 1
+    for (int i = 0; i < S::kStages; ++i) fetch(first + i * S::kKeys, end, (stage_ + i) % S::kStages);
+  }
+  // Once all warps have left the stage before this one, which has key `first`.
+  __device__ void refill(int first, int end) {
+    fetch(first + (S::kStages - 1) * S::kKeys, end, stage_ ? stage_ - 1 : S::kStages - 1);
+  }
+  // Gives the keys' address. The values follow them.
+  __device__ unsigned await() { return shared_.full[stage_].await(lap_), address(stage_); }
+  __device__ void advance() {
+    if (++stage_ == S::kStages) stage_ = 0, ++lap_;
+  }
+
+ private:
+  __device__ static unsigned address(unsigned stage) { return first_tile_address() + stage * 2 * S::kSheetBytes; }
+
+  __device__ void fetch(int first, int end, unsigned stage) {
+    if (!is_fetching_ || first >= end || !is_elected()) return;
+    shared_.full[stage].arrive_expecting(2 * S::kSheetBytes);
+    constexpr int kTiles = S::kDepth / kTileWidth;
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; ++i) {
+      const int* place = shared_.places[i / kTiles];
+      copy_tile(address(stage) + i * S::kTileBytes, i < kTiles ? keys_ : values_, shared_.full[stage],
+                i % kTiles * kTileWidth, first, place[0], place[1], place[2]);
+    }
+  }
+
+  Shared& shared_;
+  const TensorMap &keys_, &values_;
+  const bool is_fetching_;
+  unsigned stage_ = 0, lap_ = 0;
+};
+
+// The sheets must have been filled from `start` on.
+template <class T, class S, bool IsPlain, class Rows>
+__device__ void mix(Rows& rows, Sheets<S>& sheets, int start, int end) {
+  rows.restart();
+#pragma unroll 1
+  for (int first = start; first < end; first += S::kKeys, sheets.advance()) {
+    const unsigned address = sheets.await();
+    const uint64_t keys = tile_at(address), values = tile_at(address + S::kSheetBytes, S::kTileBytes);
+    float scores[1][S::kKeys / 8][4];
+    begin_products();
+    start_product<T, false, false>(scores[0], rows.queries[0][0], keys);
+#pragma unroll
+    for (int d = 1; d < S::kDepth / 16; ++d)
+      start_product<T, true, false>(scores[0], rows.queries[0][d], keys + (d / 4 * S::kTileBytes + d % 4 * 32) / 16);
+    end_products();
+    if (first > start) __syncthreads(), sheets.refill(first, end);
+    await_products<0>();
+    pin(scores[0]);
+
+    rows.template weigh<IsPlain>(scores, first);
+    unsigned weights[S::kKeys / 16][4];
+#pragma unroll
+    for (int k = 0; k < S::kKeys / 16; ++k) rows.narrow(scores, 0, k, weights[k]);
+    pin(rows.mixed[0]);
+    begin_products();
+#pragma unroll
+    for (int k = 0; k < S::kKeys / 16; ++k)
+      start_product<T, true, true>(rows.mixed[0], weights[k], values + k * kTileRowBytes);
+    end_products();
+    await_products<0>();
+    pin(rows.mixed[0]);
+  }
+}
+
+#endif
+
 template <class T, class S>
 __global__ void __launch_bounds__(S::kThreadCount, S::kResident)
     hopper_attention_kernel(const __grid_constant__ TensorMap keys, const __grid_constant__ TensorMap values,
                             const __grid_constant__ AttentionProblem p) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  __shared__ Barrier full[S::kStages];
-  if (threadIdx.x < S::kStages) full[threadIdx.x].start(1);
-  if (!threadIdx.x) prefetch(keys), prefetch(values);
-  __syncthreads();
+  __shared__ typename Sheets<S>::Shared shared;
+  Sheets<S> sheets(shared, keys, values, p);
   await_inputs();
+  const bool reads_all = !p.firsts.data && !p.ends.data && p.parts == 1;
+  if (reads_all) sheets.fill(0, p.length);
   WarpRows<T, S::kDepth, 1, S::kKeys, S::kThreadCount / 32> rows(p);
-  KeyRange range(p, rows.first_key, rows.end_key, S::kKeys);
+  const KeyRange range(p, rows.first_key, rows.end_key, S::kKeys);
+  int start = uniform(range.first), end = uniform(range.end);
+  if (!reads_all) sheets.fill(start, end);
 
-  auto stage = [&](unsigned step) { return first_tile_address() + step % S::kStages * 2 * S::kSheetBytes; };
-  auto fetch = [&](int first, unsigned step) {
-    if (first >= range.end || warp_number() || !is_elected()) return;
-    const Query unit = p.unit();
-    Barrier& done = full[step % S::kStages];
-    done.arrive_expecting(2 * S::kSheetBytes);
-    auto copy_sheet = [&](unsigned to, const TensorMap& map, const Layout& x) {
-      for (int i = 0; i < S::kDepth / kTileWidth; ++i) {
-        copy_tile(to + i * S::kTileBytes, map, done, i * kTileWidth, first, x.head ? unit.head : 0,
-                  x.batch[2] ? unit.batch[2] : 0, x.batch[1] ? unit.batch[1] : 0);
-      }
-    };
-    copy_sheet(stage(step), keys, p.keys), copy_sheet(stage(step) + S::kSheetBytes, values, p.values);
-  };
-
-  unsigned step = 0;
-  for (bool is_whole = false;; is_whole = true, range.first = 0, range.end = p.length) {
-    for (int i = 0; i < S::kStages; ++i) fetch(range.first + i * S::kKeys, step + i);
-    rows.restart();
+  // The plain loop is apart, so that the other's needs take none of its registers.
+  const bool is_plain = uniform(rows.are_plain());
+  if (is_plain) mix<T, S, true>(rows, sheets, start, end);
 #pragma unroll 1
-    for (int first = range.first; first < range.end; first += S::kKeys, ++step) {
-      full[step % S::kStages].await(step / S::kStages);
-      float scores[1][S::kKeys / 8][4];
-      const uint64_t key_tile = tile_at(stage(step));
-      begin_products();
-      start_product<T, false, false>(scores[0], rows.queries[0][0], key_tile);
-#pragma unroll
-      for (int d = 1; d < S::kDepth / 16; ++d)
-        start_product<T, true, false>(scores[0], rows.queries[0][d],
-                                      key_tile + (d / 4 * S::kTileBytes + d % 4 * 32) / 16);
-      end_products();
-      if (first > range.first) {  // all warps have finished with the last stage
-        __syncthreads();
-        fetch(first + (S::kStages - 1) * S::kKeys, step - 1 + S::kStages);
-      }
-      await_products<0>();
-      pin(scores[0]);
-
-      rows.weigh(scores, first);
-      unsigned weights[S::kKeys / 16][4];
-#pragma unroll
-      for (int k = 0; k < S::kKeys / 16; ++k) rows.narrow(scores, 0, k, weights[k]);
-      const uint64_t value_tile = tile_at(stage(step) + S::kSheetBytes, S::kTileBytes);
-      pin(rows.mixed[0]);
-      begin_products();
-#pragma unroll
-      for (int k = 0; k < S::kKeys / 16; ++k)
-        start_product<T, true, true>(rows.mixed[0], weights[k], value_tile + k * kTileRowBytes);
-      end_products();
-      await_products<0>();
-      pin(rows.mixed[0]);
-    }
-    if (is_whole || !rows.need_all_keys()) break;
+  for (int pass = is_plain; pass == 0 || (pass == 1 && uniform(rows.need_all_keys())); ++pass) {
+    if (pass) sheets.fill(start = 0, end = p.length);
+    mix<T, S, false>(rows, sheets, start, end);
   }
   rows.store();
 #endif
@@ -119,8 +172,7 @@ bool try_hopper_attention(const AttentionProblem& p) {
   if (!fits || !v) return false;
   if (v == 1) return try_launch<Shape<64, 1, 128, 2, 3>>(p) || try_launch<Shape<128, 1, 64, 3, 2>>(p);
   if (v == 2) return try_launch<Shape<64, 1, 64, 3, 4>>(p) || try_launch<Shape<128, 2, 128, 3, 1>>(p);
-  if (v == 3) return try_launch<Shape<64, 2, 64, 4, 2>>(p) || try_launch<Shape<128, 1, 64, 2, 3>>(p);
-  return try_launch<Shape<64, 3, 128, 4, 1>>(p) || try_launch<Shape<128, 3, 64, 4, 1>>(p);
+  return try_launch<Shape<64, 2, 64, 4, 2>>(p) || try_launch<Shape<128, 1, 64, 2, 3>>(p);
 }
 
 }  // namespace gpu

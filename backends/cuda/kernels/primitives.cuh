@@ -59,6 +59,38 @@ __device__ inline unsigned pair(float first, float second) {
 #endif
 }
 
+template <class T>
+__device__ inline float half_of(unsigned both, bool is_second) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    float first, second;
+    asm("{ .reg .b16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
+        : "=f"(first), "=f"(second)
+        : "r"(both));
+    return is_second ? second : first;
+  } else {
+    return __uint_as_float(is_second ? both & 0xffff0000u : both << 16);
+  }
+}
+
+// Without a branch, into which the compiler would move the words' first use.
+template <int N>
+__device__ inline void load_or_zero(unsigned (&words)[N], const void* from, bool exist) {
+#define NN2CODE_LOAD_IF(load, place, condition, ...)                                                   \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, " condition ", 0; @p ld.global" load ", [" place "]; }" \
+               : __VA_ARGS__                                                                           \
+               : "l"(from), "r"(int(exist)))
+  for (unsigned& word : words) word = 0;
+  if constexpr (N == 1) {
+    NN2CODE_LOAD_IF(".b32 %0", "%1", "%2", "+r"(words[0]));
+  } else if constexpr (N == 2) {
+    NN2CODE_LOAD_IF(".v2.b32 {%0, %1}", "%2", "%3", "+r"(words[0]), "+r"(words[1]));
+  } else {
+    static_assert(N == 4);
+    NN2CODE_LOAD_IF(".v4.b32 {%0, %1, %2, %3}", "%4", "%5", "+r"(words[0]), "+r"(words[1]), "+r"(words[2]),
+                    "+r"(words[3]));
+  }
+}
+
 // Sixteen bytes that are read once, and so should not push others out of the caches.
 __device__ inline uint4 load_streaming(const uint4* from) {
   uint4 x;

@@ -69,6 +69,19 @@ def squeeze_and_excite(net):
     return between_layers(net, middle, pick(net, 8, 12, 40), ints(net, 3, 30, 2))
 
 
+def pooling(net):
+    side = pick(net, 2, 3, 3, 4)
+    window = {"kernel_shape": [side] * 2, "strides": ints(net, 1, 2, 2), "pads": ints(net, 0, 1, 4)}
+    kind, sizes = pick(net, "MaxPool", "AveragePool"), ints(net, 5, 12, 2)
+    return between_layers(net, lambda x, shape: (net(kind, x, **window), shape), 16, sizes)
+
+
+def flattened_residual(net):
+    x = net("MatMul", net.input(2, 5, 8), net.filter(24, 8).T)
+    y = net("Gemm", net("Reshape", net("Tanh", x), [10, 24]), net.filter(24, 24), net.random(24))
+    return net("LayerNormalization", net("Add", x, net("Reshape", y, [2, 5, 24])), net.random(24))
+
+
 def upsampling(net):
     def middle(x, shape):
         side, outputs = pick(net, 2, 3, 4), pick(net, 3, 8)
@@ -102,10 +115,14 @@ def gated(net):
 
 
 @each_flag
-@pytest.mark.parametrize("kind", [depthwise, grouped, squeeze_and_excite, upsampling, patches, odd_outputs, gated])
+@pytest.mark.parametrize(
+    "kind",
+    [depthwise, grouped, squeeze_and_excite, pooling, flattened_residual, upsampling, patches, odd_outputs, gated],
+)
 def test_16_bit_kernels(kind, flag, tmp_path):
     code = assert_within_rounding(many(kind, 14, seed=len(flag + kind.__name__) + (flag == "fp16")), flag, tmp_path)
     assert "gpu::download" not in code
+    assert kind is not flattened_residual or code.count(".residual(") == 14
     assert kind is not patches or "gpu::conv" not in code and "gpu::first_conv" not in code
 
 

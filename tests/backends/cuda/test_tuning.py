@@ -81,7 +81,7 @@ def test_converting_again_keeps_the_file(net, tuned, tmp_path):
 @pytest.mark.skipif(not gpu.IS_EMULATED, reason="only the emulated GPU counts graphs")
 @pytest.mark.parametrize("form", ["spelled", "fused"])
 def test_a_decoder_replays_its_graphs_whatever_the_length(form, tmp_path):
-    folder = nets.convert(decoders.decoder(form), tmp_path, "cuda", decoder=True, fp16=True)
+    folder = nets.convert(decoders.decoder(form), tmp_path, "cuda", decoder=True, fp16=True, context=140)
     model, ids = nn2code.load(folder), decoders.tokens(1, 140)
     made, played = (ctypes.c_int.in_dll(gpu.library_of(folder), f"emulated_graphs_{x}") for x in ("made", "played"))
     for part in np.split(ids[:, :8], [4, 5, 6, 7], 1):

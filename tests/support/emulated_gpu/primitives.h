@@ -69,6 +69,17 @@ inline unsigned atomicInc(unsigned* to, unsigned top) {
 
 namespace NN2CODE_NAMESPACE::gpu {
 
+template <class T>
+float half_of(unsigned both, bool is_second) {
+  return T{uint16_t(both >> 16 * is_second)}.widen();
+}
+
+template <int N>
+void load_or_zero(unsigned (&words)[N], const void* from, bool exist) {
+  if (exist && reinterpret_cast<uintptr_t>(from) % sizeof words) std::abort();
+  exist ? std::memcpy(words, from, sizeof words) : std::memset(words, 0, sizeof words);
+}
+
 inline float clamp_keeping_nan(float x, float low, float high) { return std::min(std::max(x, low), high); }
 
 inline void await_inputs() {}
