@@ -33,7 +33,8 @@ class Calibration:
         self._units = find_units(self._signature.graph)
         if not any(isinstance(unit, Product | Embedding) for unit in self._units):
             raise Error(
-                "--int8 finds no convolution, product or embedding of float32 weights outside loops and branches"
+                "--int8 finds no convolution, product or embedding of float32 weights outside loops and branches",
+                hint="--input-value may settle a branch, and --weights int8 reaches the products in loops",
             )
         if policy.integer_only:
             self._plan(()).require_no_floats()

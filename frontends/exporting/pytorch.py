@@ -147,6 +147,7 @@ def _leaf_names(tree: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
 
 def _name_outputs(graph: Any, program: Any) -> None:
     """By the keys or fields that `forward` returns. Names that the user gave the exporter stay."""
+    import onnx_ir
     from torch.utils import _pytree
 
     own, spec = list(program.graph_signature.user_outputs), program.call_spec.out_spec
@@ -154,12 +155,18 @@ def _name_outputs(graph: Any, program: Any) -> None:
         names = list(_leaf_names(_pytree.tree_unflatten(range(spec.num_leaves), spec)))
     except Exception:  # a class of the user's that is no container, or takes only tensors
         names = [f"output_{i}" for i in range(len(own))]
-    wanted = dict(reversed(list(zip(own, names, strict=False))))
+    pairs = [pair for pair in zip(own, names, strict=False) if isinstance(pair[0], str)]
+    wanted = {i: name for i, ((old, name), y) in enumerate(zip(pairs, graph.outputs, strict=False)) if y.name == old}
     taken = {*graph.initializers, *(x.name for x in graph.inputs), *(y.name for y in graph.outputs)}
     inner = {y.name: y for node in graph.all_nodes() for y in node.outputs if not y.is_graph_output()}
-    for y in graph.outputs:
-        if y.name in wanted and y.name != wanted[y.name] and not y.is_graph_input():
-            y.name = unique(wanted[y.name], taken)
+    for place, name in wanted.items():
+        y = graph.outputs[place]
+        if y.producer() is None or y in graph.outputs[:place]:  # it has another name to keep
+            copy = onnx_ir.Value(name="", type=y.type, shape=y.shape)
+            graph.append(onnx_ir.node("Identity", [y], outputs=[copy], name=name))
+            graph.outputs[place] = y = copy
+        if y.name != name:
+            y.name = unique(name, taken)
             if y.name in inner:
                 inner[y.name].name = unique(y.name, taken | set(inner))
 

@@ -129,9 +129,10 @@ def clamp_as_bounds(b: Rewriter, op: ops.Quantize, x: Value, scale: Value, zero:
     ends = [scalar(end) for end in operands[1:]] or [0, np.inf]
     if not operands or None in ends or x.producer is None or not (grid := _grid(scale, zero)):
         return None
-    stored = kernels.quantize(
-        np.array(ends, FLOAT32), np.array(grid.scale, FLOAT32), np.array(grid.zero), **op.arguments()
-    )
+    with np.errstate(over="ignore"):  # a clamp that is open on one side ends at the largest float
+        stored = kernels.quantize(
+            np.array(ends, FLOAT32), np.array(grid.scale, FLOAT32), np.array(grid.zero), **op.arguments()
+        )
     low, high = stored.tolist()
     b.absorb(x.producer)
     return b.add(replace(op, bounds=(min(low, high), high)), operands[0], scale, zero)

@@ -101,6 +101,17 @@ def test_a_failed_export_gives_its_cause(torch, make, tmp_path, capfd):
         nn2code.convert(module, tmp_path / "out")
 
 
+def test_a_tensor_that_is_returned_twice_has_both_names(torch, tmp_path):
+    class Twice(torch.nn.Module):
+        def forward(self, x, factor):
+            y = x * factor
+            return {"last": y, "unused": None, "all": [x, y]}
+
+    nn2code.convert(Twice().eval(), tmp_path, "numpy", example_inputs=(torch.ones(2), 3.0))
+    got = nn2code.load(tmp_path)({"x": np.float32([1, 2])})
+    assert {name: y.tolist() for name, y in got.items()} == {"last": [3, 6], "all_0": [1, 2], "all_1": [3, 6]}
+
+
 def test_a_buffer_that_changes_is_refused(torch, tmp_path):
     class Counter(torch.nn.Module):
         def __init__(self):
