@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -27,7 +28,8 @@ def export(model: Any, path: Path, options: ExportOptions) -> Export:
     if not model.built:
         raise Error("the Keras model is not built", hint="give it a keras.Input, or call it once")
     with calling("Keras cannot export the model"):
-        signature, output_names, traced = _signature(keras, model, options), _output_names(keras, model), []
+        signature, traced = _signature(keras, model, options), []
+        output_names = _output_names(keras, model, signature)
         if keras.backend.backend() == "torch":
             traced = keras_tracing.export(keras, model, signature, path)
         else:
@@ -80,9 +82,15 @@ def _signature(keras: Any, model: Any, options: ExportOptions) -> list[Any]:
     return keras.tree.pack_sequence_as(structure, [spec(*item) for item in keras.tree.flatten_with_path(structure)])
 
 
-def _output_names(keras: Any, model: Any) -> list[str]:
+def _output_names(keras: Any, model: Any, signature: list[Any]) -> list[str]:
     """A dict's keys, or else the last layers' names."""
-    outputs = getattr(getattr(model, "_functional", model), "_outputs_struct", ())
+    outputs = getattr(getattr(model, "_functional", model), "_outputs_struct", None)
+    if outputs is None:  # a subclass, which shows its outputs only when called
+        with suppress(Exception):
+            given = keras.tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), signature)
+            paths = [path for path, _ in keras.tree.flatten_with_path(model.compute_output_spec(*given))]
+            return [path[-1] for path in paths if path and isinstance(path[-1], str)]
+        return []
     return [
         path[-1] if path and isinstance(path[-1], str) else y._keras_history.operation.name
         for path, y in keras.tree.flatten_with_path(outputs)

@@ -71,6 +71,19 @@ def test_layers_keep_their_names_and_verify_asks_keras(keras, tmp_path):
     assert json.loads(subprocess.run(words, capture_output=True, check=True).stdout)["reading_checked_by"] == "Keras"
 
 
+def test_a_subclass_keeps_the_keys_of_its_outputs(keras, tmp_path):
+    class Two(keras.Model):
+        def call(self, x):
+            return {"twice": x * 2, "less": x - 1}
+
+    model, x = Two(), floats(2, 3)
+    want = model(x)
+    nn2code.convert(model, tmp_path, "numpy")
+    got = nn2code.load(tmp_path)({"input": x})
+    for name in ("twice", "less"):
+        np.testing.assert_array_equal(got[name], keras.ops.convert_to_numpy(want[name]))
+
+
 def test_a_size_that_tracing_fixes_is_refused(keras, tmp_path):
     if keras.backend.backend() != "torch":
         pytest.skip("only the torch backend traces with made-up sizes")

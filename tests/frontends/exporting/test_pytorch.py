@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections import OrderedDict
 from importlib.util import find_spec
 
 import numpy as np
@@ -68,6 +69,16 @@ def test_layers_keep_their_modules_names(make, tmp_path):
     assert "stem.0" in (tmp_path / "cnn.cpp").read_text()
     nn2code.convert(module, tmp_path, "numpy", example_inputs=image, outputs=["stem.2"])
     assert_matches(tmp_path, lambda image: module.stem(image), {"image": image})
+
+
+def test_an_error_names_the_module(torch, tmp_path):
+    class Picker(torch.nn.Module):
+        def forward(self, x):
+            return x.nonzero()
+
+    module = torch.nn.Sequential(OrderedDict(head=torch.nn.Sequential(OrderedDict(picker=Picker())))).eval()
+    with pytest.raises(nn2code.Error, match="'head.picker'.*the data decides"):
+        nn2code.convert(module, tmp_path, "c", example_inputs=torch.ones(3))
 
 
 def test_verify_and_inspect_take_a_file(torch, make, tmp_path):
