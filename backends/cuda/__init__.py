@@ -15,6 +15,7 @@ from nn2code.backends.cuda.ops import Transfer
 from nn2code.backends.cuda.placement import Placement
 from nn2code.backends.cuda.precision import narrow_tensors
 from nn2code.backends.cuda.writer import WIDEST_ACCESS, DeviceProgram, DeviceWriter, Sides, TwoSidedBody
+from nn2code.backends.loops.fusion import plan_loop
 from nn2code.backends.manifest import Manifest
 from nn2code.backends.model import Model
 from nn2code.backends.options import TargetOptions
@@ -28,7 +29,6 @@ from nn2code.mir.passes.rewriting import Rules, map_graphs
 from nn2code.mir.verifier import verify, verify_graph
 
 _TEMPLATES = Path(__file__).parent / "templates"
-_PLANS: list[Plan] = [plans.plan_attention, plans.plan_layer, plans.plan_lone, *cpp.HOST_PLANS]
 _MOST_NAMED_LAYERS = 6
 _CHUNK = 2048
 """A decoder's tokens at once. Only so many rows keep the tensor cores busy."""
@@ -56,7 +56,7 @@ def write(module: Module, folder: Path, options: TargetOptions) -> Manifest:
     with new_program(module, weights, options, DeviceWriter.memory) as program:
         for signature in module.signatures:
             sides = Sides(host_emits, emitters.emits, placement := Placement(signature.graph))
-            steps = _partitioned(schedule(placement.graph, _PLANS, fuse=options.fuse), sides)
+            steps = _partitioned(schedule(placement.graph, _plans(placement), fuse=options.fuse), sides)
             narrow_tensors(steps, placement, options.weights_dtype)
             verify_graph(steps.graph)
             device.dtypes.update(x.dtype.name for node in steps.graph.walk() for x in node.inputs + node.outputs)
@@ -83,6 +83,13 @@ def write(module: Module, folder: Path, options: TargetOptions) -> Manifest:
         tf32=options.tf32,
     )
     return manifest
+
+
+def _plans(placement: Placement) -> list[Plan]:
+    def for_the_host(plan: Plan) -> Plan:
+        return lambda fuser, node: None if node in placement.on_device else plan(fuser, node)
+
+    return [plans.plan_attention, plans.plan_layer, plans.plan_lone, *map(for_the_host, cpp.HOST_PLANS), plan_loop]
 
 
 def _partitioned(plain: Schedule, sides: Sides) -> Schedule:

@@ -104,14 +104,13 @@ Variant variant_of() {
   return {applies, launch};
 }
 
-// For each window, a large tile that shares more loads and a small one that fills the GPU sooner.
+// Large tiles share more loads, and small ones fill the GPU sooner.
 const Variant kVariants[] = {
-    variant_of<Tile<3, 3, 1, 4, 4, 4>>(), variant_of<Tile<3, 3, 1, 2, 2, 2>>(), variant_of<Tile<3, 3, 2, 2, 2, 4>>(),
-    variant_of<Tile<3, 3, 2, 1, 2, 2>>(), variant_of<Tile<5, 5, 1, 4, 7, 2>>(), variant_of<Tile<5, 5, 1, 2, 4, 2>>(),
-    variant_of<Tile<5, 5, 2, 4, 4, 2>>(), variant_of<Tile<5, 5, 2, 2, 2, 2>>(), variant_of<Tile<7, 7, 1, 4, 7, 2>>(),
+    variant_of<Tile<3, 3, 1, 2, 4, 4>>(), variant_of<Tile<3, 3, 1, 2, 2, 2>>(), variant_of<Tile<3, 3, 2, 2, 2, 4>>(),
+    variant_of<Tile<3, 3, 2, 1, 2, 2>>(), variant_of<Tile<5, 5, 1, 2, 7, 2>>(), variant_of<Tile<5, 5, 1, 2, 4, 2>>(),
+    variant_of<Tile<5, 5, 2, 4, 4, 2>>(), variant_of<Tile<5, 5, 2, 2, 2, 2>>(), variant_of<Tile<7, 7, 1, 2, 7, 2>>(),
     variant_of<Tile<7, 7, 1, 2, 4, 2>>(), variant_of<Tile<7, 7, 2, 2, 4, 2>>(), variant_of<Tile<1, 3, 1, 1, 8, 4>>(),
-    variant_of<Tile<1, 5, 1, 1, 8, 4>>(), variant_of<Tile<1, 7, 1, 1, 8, 4>>(), variant_of<Tile<3, 3, 1, 2, 4, 4>>(),
-    variant_of<Tile<7, 7, 1, 2, 7, 2>>(), variant_of<Tile<5, 5, 1, 2, 7, 2>>(),
+    variant_of<Tile<1, 5, 1, 1, 8, 4>>(), variant_of<Tile<1, 7, 1, 1, 8, 4>>(),
 };
 
 void run_variant(int variant, const ConvProblem& p, const Epilogue& e) {

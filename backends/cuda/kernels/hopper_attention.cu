@@ -170,9 +170,11 @@ bool try_hopper_attention(const AttentionProblem& p) {
                     can_map(p, p.values) && has_hopper_kernels();
   const int v = getenv("V") ? atoi(getenv("V")) : 2;  // TEMPORARY
   if (!fits || !v) return false;
-  if (v == 1) return try_launch<Shape<64, 1, 128, 2, 3>>(p) || try_launch<Shape<128, 1, 64, 3, 2>>(p);
-  if (v == 2) return try_launch<Shape<64, 1, 64, 3, 4>>(p) || try_launch<Shape<128, 2, 128, 3, 1>>(p);
-  return try_launch<Shape<64, 2, 64, 4, 2>>(p) || try_launch<Shape<128, 1, 64, 2, 3>>(p);
+  if (try_launch<Shape<64, 1, 64, 3, 4>>(p)) return true;
+  return v == 1   ? try_launch<Shape<128, 1, 64, 3, 2>>(p)
+         : v == 2 ? try_launch<Shape<128, 2, 128, 3, 1>>(p)
+         : v == 3 ? try_launch<Shape<128, 1, 64, 2, 3>>(p)
+                  : try_launch<Shape<128, 2, 64, 4, 1>>(p);
 }
 
 }  // namespace gpu

@@ -47,6 +47,12 @@ def test_a_folder_links_only_the_libraries_that_it_calls(op, libraries, tmp_path
     assert {name for name in ("cudnn", "cublasLt") if f"NAMES {name}" in project} == libraries
 
 
+def test_the_hosts_own_plans_leave_the_gpus_nodes_alone(tmp_path):
+    source = parse("g (int8[2, 7] x) => (int64[2, 1] y) { y = ArgMax<axis = 1>(x) }")
+    code = (nets.convert(source, tmp_path, "cuda") / "net.cpp").read_text()
+    assert "gpu::run_loop" in code and "gpu::download" not in code
+
+
 def test_the_default_architectures_include_jetson_orin(tmp_path):
     project = (nets.convert(detector().model, tmp_path, "cuda") / "CMakeLists.txt").read_text()
     assert "87-real" in project.partition("set(CMAKE_CUDA_ARCHITECTURES")[2].partition(")")[0].split()

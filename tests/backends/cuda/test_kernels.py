@@ -167,7 +167,7 @@ def small_product(net):
 @each_flag
 @pytest.mark.parametrize(
     ("kind", "family", "count"),
-    [(dense, "t", 10), (dense, "h", 7), (tiled_depthwise, "s", 17), (grouped, "g", 2), (small_product, "s", 3)],
+    [(dense, "t", 10), (dense, "h", 7), (tiled_depthwise, "s", 14), (grouped, "g", 2), (small_product, "s", 3)],
 )
 def test_every_kernel_that_tuning_may_choose(kind, family, count, flag, tmp_path):
     if family == "h" and not gpu.is_hopper:
