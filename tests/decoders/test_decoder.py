@@ -42,6 +42,14 @@ def test_prompts_of_any_length_and_tokens_after_them(form, target, tmp_path):
     check(model, source, decoders.tokens(3, 230), [200, 201, 203])
 
 
+@pytest.mark.parametrize(("form", "weights", "allowed"), [("spelled", "int8", 0.03), ("fused", "int4", 0.3)])
+def test_float_weights_are_rounded_to_blocks(form, weights, allowed, tmp_path):
+    source, ids = decoders.decoder(form), decoders.tokens(1, 12)
+    model = nets.load(source, tmp_path, "numpy", decoder=True, weights=weights)
+    got, want = feed(model, ids, [9, 10, 11]), decoders.all_logits(source, ids)[:, 8:]
+    assert allowed / 10 < np.linalg.norm(got - want) / np.linalg.norm(want) < allowed
+
+
 def test_half_precision_halves_the_cache(tmp_path):
     source = decoders.decoder()
     folder = nets.convert(source, tmp_path, decoder=True, fp16=True)
