@@ -83,6 +83,8 @@ class Product(Unit):
     """A convolution or a matrix product with constant weights, its bias and its clamp."""
 
     bias: np.ndarray
+    _roundings: dict[bytes, tuple[np.ndarray, ...]] = field(default_factory=dict, init=False)
+    """By the input's scales. Ranking the layers and each trial of `--max-error` ask for the same again."""
 
     @property
     def factors(self) -> str:
@@ -142,8 +144,14 @@ class Product(Unit):
         return quantised.conv_sums(b, x.stored, zero, weights, ops.IntegerConv(**op.attributes()))
 
     def _integers(self, c: Context, given: Encoding) -> tuple[Weights, np.ndarray]:
-        """The weights, and the bias that makes up for what their rounding adds on average."""
-        (_, original), op, seen = self.nodes[0].inputs, self.nodes[0].op, c.statistics[self.inputs[0]]
+        if (key := given.stretch.tobytes() + given.scales.tobytes()) not in self._roundings:
+            self._roundings[key] = self._rounded(c.statistics[self.inputs[0]], given)
+        stored, scales, bias = self._roundings[key]
+        return Weights(c.b.constant(stored), scales, np.zeros(1, INT8)), bias
+
+    def _rounded(self, seen: Statistics, given: Encoding) -> tuple[np.ndarray, ...]:
+        """The weights, their scales, and the bias that makes up for what their rounding adds on average."""
+        (_, original), op = self.nodes[0].inputs, self.nodes[0].op
         filters = self.filters * self.by_input(given.stretch)
         # A scale is large enough for the bias to fit 32 bits.
         least = np.maximum(np.abs(self.bias) / given.grid.scale / 2**28, 1e-20)
@@ -155,7 +163,7 @@ class Product(Unit):
         drift = (errors * self.by_input(seen.means / given.stretch)).sum((2, 3), np.float64).ravel()
         drift /= np.prod(op.strides) if isinstance(op, ops.ConvTranspose) else 1
         stored = stored[0, :, 0].T if isinstance(op, ops.MatMul) else stored.reshape(np.asarray(original.data).shape)
-        return Weights(c.b.constant(stored), scales, np.zeros(1, INT8)), self.bias - drift
+        return stored, scales, self.bias - drift
 
 
 @dataclass(eq=False)
