@@ -81,6 +81,7 @@ class Conversion:
             module = connect_states(module, options.states, hidden)
         if export := self.source.export:
             require_open_sizes(export)
+            module = replace(module, notes=[*export.notes, *module.notes])
         return take_frames(module, image, is_narrowed=self.options.fp16 or self.options.bf16)
 
     def target_options(self) -> backends.TargetOptions:

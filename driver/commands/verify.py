@@ -48,11 +48,13 @@ def verify(
         raise Error("a dump holds its own inputs and signature; leave out --inputs and --signature")
     if dump and options.target == "numpy":
         raise Error("the numpy target writes no dumps")
+    if not folder and (folder := next((path for path in files if (path / "manifest.json").is_file()), None)):
+        files = [path for path in files if path != folder]
+    if not files:
+        hint = f"give the model's own files; for a folder that --int8 made, add --folder {folder}"
+        raise Error(f"{folder} is a folder that convert wrote, which lacks the model to compare with", hint=hint)
     if dump and folder:
         raise Error("choose one of --dump and --folder")
-    if made := next((path for path in files if (path / "manifest.json").is_file()), None):
-        hint = f"give the model's own files; for a folder that --int8 made, add --folder {made}"
-        raise Error(f"{made} is a folder that convert wrote, which does not hold the model to compare with", hint=hint)
     with terminal.progress() as progress:
         options = replace(options, int8=True) if folder and options.calibrate else options
         settings = Conversion.of(files, options), signature, rtol, atol, progress

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
@@ -38,6 +39,7 @@ class Export:
     """The model in its own framework."""
     traced: Sequence[Arrays] = ()
     """Where tracing may have fixed a size unseen: inputs of the traced sizes, then inputs of others."""
+    notes: Sequence[str] = ()
 
 
 def require_packages(purpose: str, *packages: str) -> None:
@@ -80,7 +82,18 @@ def _cause(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
     lines = [line.strip()[:_LONGEST_LINE] for line in re.sub(r"\x1b\[[\d;]*m", "", str(error)).splitlines()]
-    return f"{type(error).__name__}: " + "\n    ".join([line for line in lines if line][:_MOST_LINES])
+    shown = [line for line in lines if line][:_MOST_LINES]
+    return f"{type(error).__name__}: " + "\n    ".join([*shown, *_model_lines(error)[-1:]])
+
+
+def _model_lines(error: BaseException) -> list[str]:
+    """Where the model's own code was, outermost first."""
+    return [
+        f"in {frame.f_code.co_qualname}, at {frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_code.co_name in ("forward", "call")
+        and frame.f_globals.get("__name__", "torch").partition(".")[0] not in ("torch", "keras", "nn2code")
+    ]
 
 
 def unique(name: str, taken: set[str]) -> str:

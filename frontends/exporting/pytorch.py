@@ -17,6 +17,8 @@ from nn2code.mir.types import BFLOAT16
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
 _EVALUATE = "call model.eval() first"
+_LEAST_OPEN_SIZE = 2
+"""PyTorch gives every open size this bound, though what it exports holds for 1 too."""
 
 
 def export(model: Any, path: Path, options: ExportOptions) -> Export:
@@ -36,14 +38,15 @@ def export(model: Any, path: Path, options: ExportOptions) -> Export:
         exported = _from_module(model, options) if is_module else _from_program(model)
         program, graph = exported.exported_program, exported.model
     _name_layers(graph)
-    run = None
+    run, notes = None, []
     if program is not None:
         _require_inference(program)
         _name_outputs(graph.graph, program)
+        notes = list(_size_limits(program))
         run = partial(_run, program, [x.name for x in graph.graph.inputs], [y.name for y in graph.graph.outputs])
     with calling("PyTorch cannot save the exported model"):
         torch.onnx.ONNXProgram(graph, None).save(path, external_data=True)
-    return Export(path, name, "PyTorch", run)
+    return Export(path, name, "PyTorch", run, notes=notes)
 
 
 def _to_onnx(*arguments: Any, **keywords: Any) -> Any:
@@ -111,6 +114,18 @@ def _require_inference(program: Any) -> None:
     if changed := [*program.graph_signature.buffers_to_mutate.values()]:
         hint = "take and return them as arguments, and pair them with --state"
         raise Error(f"the model changes its buffers {listed(changed, most=3)} as it runs, which is lost", hint=hint)
+
+
+def _size_limits(program: Any) -> Iterator[str]:
+    """ONNX has no place for them. A branch on a size narrows its range, and only the traced side is exported."""
+    for node in program.graph.find_nodes(op="placeholder"):
+        for axis, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
+            if isinstance(size, int) or not (limits := program.range_constraints.get(size.node.expr)):
+                continue
+            ends = [f"at least {limits.lower}"] if limits.lower > _LEAST_OPEN_SIZE else []
+            if ends := ends + ([f"at most {limits.upper}"] if limits.upper.is_Integer else []):
+                where = f"axis {axis} of {node.name!r} is {' and '.join(ends)}"
+                yield f"PyTorch's export holds only where {where}; the generated code does not check that"
 
 
 def _name_layers(model: Any) -> None:

@@ -159,11 +159,13 @@ def test_a_folder_of_pictures(run, cnn):
 def test_verify_judges_by_the_reported_error(run, samples):
     assert run("verify", *INT8, "samples.npz", "--json").json["reading_checked_by"] == "ONNX Runtime"
     run("convert", *INT8, "samples.npz", "-o", "out", "--integer-only")
-    assert "from the float model" in run("verify", "net.onnx", "-o", "out", "--inputs", "in.npz").out
+    assert "from the float model" in run("verify", "net.onnx", "out", "--inputs", "in.npz").out
     np.savez("far.npz", x=30 * samples[0])
     assert "unlike its samples" in run("verify", "net.onnx", "-o", "out", "--inputs", "far.npz", status=1).out
     run("verify", "net.onnx", "-o", "out", "--inputs", "in.npz", "--rtol", "1e-4", status=1)
     assert "--folder out" in run("verify", "out", status=2).err
+    run("convert", "net.onnx", "--target", "numpy", "-o", "out")
+    assert "not converted with --int8" in run("verify", "net.onnx", "-o", "out", "--inputs", "in.npz", status=2).err
 
 
 def test_verify_with_rounded_weights(run, save):

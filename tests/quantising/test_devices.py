@@ -54,7 +54,9 @@ def test_mtcnn_still_finds_the_face(target, machine, integer_only, tmp_path):
     crops = case.inputs["data"]
     np.savez(tmp_path / "samples.npz", data=list(moved(crops, 60)))
     options = {"machine": machine, "integer_only": integer_only, "input_dims": {"data": (1, 3, 48, 48)}}
-    nn2code.convert(case.files, tmp_path / "out", target, int8=True, calibrate=tmp_path / "samples.npz", **options)
+    options |= {"int8": True, "calibrate": tmp_path / "samples.npz"}
+    notes = nn2code.convert(case.files, tmp_path / "out", target, **options)
+    assert "IntegerConv" not in " ".join(notes), "the convolutions fell back from ACL"
     model = nn2code.load(tmp_path / "out", threads=1)
     names = [port.name for port in model.manifest.signatures[0].outputs]
     results = zip(*(real_outputs(model, {"data": crop[None]}) for crop in crops), strict=True)

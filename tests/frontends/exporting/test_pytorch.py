@@ -105,7 +105,9 @@ def test_training_mode_is_refused(torch, make, tmp_path):
 
 def test_a_failed_export_gives_its_cause(torch, make, tmp_path, capfd):
     module, _, _, _ = make("cnn")
-    with pytest.raises(nn2code.Error, match="(?s)cannot export.*channel") as caught:
+    with pytest.raises(
+        nn2code.Error, match=r"(?s)cannot export.*channel.*Cnn.forward, at .*torch_models.py:\d"
+    ) as caught:
         nn2code.convert(module, tmp_path / "out", example_inputs=(torch.zeros(1, 5, 8, 8),))
     assert len(str(caught.value).splitlines()) < 9 and capfd.readouterr() == ("", "")
     with pytest.raises(nn2code.Error, match="needs example inputs"):
@@ -121,6 +123,16 @@ def test_a_tensor_that_is_returned_twice_has_both_names(torch, tmp_path):
     nn2code.convert(Twice().eval(), tmp_path, "numpy", example_inputs=(torch.ones(2), 3.0))
     got = nn2code.load(tmp_path)({"x": np.float32([1, 2])})
     assert {name: y.tolist() for name, y in got.items()} == {"last": [3, 6], "all_0": [1, 2], "all_1": [3, 6]}
+
+
+def test_a_branch_on_a_size_gets_a_note(torch, tmp_path):
+    class Branching(torch.nn.Module):
+        def forward(self, x):
+            return x + 1 if x.shape[1] < 8 else x - 1
+
+    settings = {"example_inputs": torch.ones(3, 5), "dynamic_shapes": [(torch.export.Dim.DYNAMIC,) * 2]}
+    (note,) = nn2code.convert(Branching().eval(), tmp_path, "numpy", **settings)
+    assert "axis 1 of 'x' is at most 7" in note
 
 
 def test_a_buffer_that_changes_is_refused(torch, tmp_path):
