@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from nn2code.mir.graph import Value
 from nn2code.mir.quantising.encoding import Encoding, grid_over
 from nn2code.mir.quantising.planning import Plan
-from nn2code.mir.quantising.statistics import BEYOND_SAMPLES, Statistics, channels_of
+from nn2code.mir.quantising.statistics import Statistics, channels_of
 from nn2code.mir.quantising.units import UNBOUNDED, Affine, Function, Joining, Product, Unit
 from nn2code.mir.types import FLOAT32
 
 _BINS = 1024
-_SHARES = BEYOND_SAMPLES ** (-np.arange(61) / 2)
-"""Of the extreme on each side, that a range may end at. The third is the extreme that was seen."""
+_SHARES = np.geomspace(1, 1 / 64, 61)
+"""Of the extreme on each side, that a range may end at."""
 _CLIPPING_WEIGHT = 4
 """Clipping errs one way and in the largest values, so it does more harm than noise of the same size."""
 _STRENGTHS = (0.25, 0.5, 0.75)

@@ -7,8 +7,6 @@ import numpy as np
 from nn2code.mir.graph import Value
 
 _KEPT_VALUES, _FEWEST_ROWS, _KEPT_EXTREMES = 1 << 17, 256, 16
-BEYOND_SAMPLES = 2**0.2
-"""New inputs reach further than the samples did, so their extremes count as so much larger."""
 
 
 def channels_of(value: Value) -> int:
@@ -55,6 +53,6 @@ class Statistics:
 
     def weighted(self) -> tuple[np.ndarray, np.ndarray]:
         """Rows, and the share of all rows that each stands for."""
-        extremes = np.vstack([self.lows, self.highs]) * np.float32(BEYOND_SAMPLES)
+        extremes = np.vstack([self.lows, self.highs])
         shares = np.repeat([1 / len(self.rows), 1 / max(self.count, 1)], [len(self.rows), len(extremes)])
         return np.vstack([self.rows, extremes]), shares[:, None]
