@@ -9,7 +9,7 @@ from nn2code.backends.cpp import target as cpp
 from nn2code.backends.cpp.folder import Extras, manifest_of, new_program, write_sources
 from nn2code.backends.cpp.loader import LibraryModel
 from nn2code.backends.cpp.registry import emits as host_emits
-from nn2code.backends.cuda import build, convolutions, emitters, lowering, plans, projections, views
+from nn2code.backends.cuda import build, convolutions, emitters, lowering, plans, projections, reductions, views
 from nn2code.backends.cuda.library import kernel_files, kernels_digest
 from nn2code.backends.cuda.ops import Transfer
 from nn2code.backends.cuda.placement import Placement
@@ -35,13 +35,13 @@ _CHUNK = 2048
 
 
 def stages(module: Module, options: TargetOptions) -> Iterator[tuple[str, Module]]:
-    module = yield from cpp.lowered(module, options, first=convolutions.rule)
+    module = yield from cpp.lowered(module, options, reductions.before_layout, first=convolutions.rule)
     if module.decoding and module.decoding.chunk > 1:
         module = replace(module, decoding=replace(module.decoding, chunk=_CHUNK))
     for name, run in (
         ("appends", appends.run),
         ("projections", lambda module: map_graphs(module, projections.joined) if options.fuse else module),
-        ("lowering for the GPU", Rules(lowering.rule, reshapes.rule).run),
+        ("lowering for the GPU", Rules(lowering.rule, reductions.rule, reshapes.rule).run),
         ("views", lambda module: views.rule.run(module) if options.fuse else module),
     ):
         module = run(module)

@@ -37,6 +37,11 @@ def stored(step: Step, x: Value) -> Value:
     )
 
 
+def _is_statistic(step: Step, y: Value) -> bool:
+    """A sum or a variance may leave the range of 16 bits, and is too small to be worth it."""
+    return any(isinstance(node.op, ops.Reduce) and node.inputs[0].shape != y.shape for node in step.nodes)
+
+
 class _Narrowing:
     def __init__(self, schedule: Schedule, placement: Placement, dtype: np.dtype) -> None:
         self._schedule, self._placement, self._dtype = schedule, placement, dtype
@@ -87,7 +92,7 @@ class _Narrowing:
         after: set[Value] = set()
         for step in steps:
             if self._operand_of_narrow_layer(step) or any(x in after or x.dtype == self._dtype for x in step.inputs):
-                after.update(step.outputs)
+                after.update(y for y in step.outputs if not _is_statistic(step, y))
 
         able = set(steps)
         wide = set(self._schedule.graph.outputs)
@@ -97,7 +102,7 @@ class _Narrowing:
             results = [y for y in step.outputs if y.dtype == FLOAT32 and step in able and y not in wide]
             chosen.update(y for y in results if y in after or y not in read_otherwise)
             operand = self._operand_of_narrow_layer(step)
-            leads_on = step in able and all(y in chosen or y.dtype == self._dtype for y in step.outputs)
+            leads_on = step in able and all(y in results or y.dtype == self._dtype for y in step.outputs)
             # A network's last normalisation reads what all its others do.
             normalises = step in able and len(step.outputs) == 1 and isinstance(step.working_nodes[0].op, ops.Normalize)
             if not operand and not normalises and not (leads_on and step.outputs):

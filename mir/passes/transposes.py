@@ -31,6 +31,7 @@ def sink_transpose(b: Rewriter, op: Op, *inputs: Value) -> Sequence[Value] | Non
     back = moved(range(len(perm)), perm)
     is_image = back == (0, *range(2, len(perm)), 1) and not keeps_order(back, inputs[lead].shape)
     is_image = is_image and (len(perm) > 3 or _follows_a_window(inputs[lead]))
+    is_image = is_image and not any(_holds_scores(x) for x in inputs)
     if not is_image and not all(_is_cheap(b, inputs[i], back, typical_size(inputs[lead])) for i in operands):
         return None
     arguments = [b.transpose(x, back) if i in operands else x for i, x in enumerate(inputs)]
@@ -43,6 +44,14 @@ def _follows_a_window(x: Value, depth: int = 4) -> bool:
     return bool(
         node and depth and (isinstance(node.op, Windowed) or any(_follows_a_window(y, depth - 1) for y in node.inputs))
     )
+
+
+def _holds_scores(x: Value, depth: int = 4) -> bool:
+    """Attention's bias can look like an image, with heads for channels. The scores must not follow its layout."""
+    if found := made_by(x, ops.MatMul):
+        return found[1][1].data is None
+    mapped = made_by(x, ops.Elementwise)
+    return bool(mapped and depth and any(_holds_scores(y, depth - 1) for y in mapped[1]))
 
 
 def _is_cheap(b: Rewriter, x: Value, perm: tuple[int, ...], saved: int) -> bool:

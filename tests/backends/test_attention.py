@@ -65,3 +65,16 @@ def test_the_op_itself_with_blind_queries_and_no_keys(target, tmp_path):
         corpus.assert_matches(model(feeds), want, 1e-4, 2e-5)
         empty = {name: x[..., :0] if name == "m" else x if name == "q" else x[:, :, :0] for name, x in feeds.items()}
         np.testing.assert_array_equal(model(empty)["y"], np.zeros_like(want["y"]))
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_bias_that_looks_like_an_image_leaves_attention_whole(is_masked):
+    """T5 looks its bias up with the heads last."""
+    net = nets.Net()
+    q, k, v = net.input(2, 4, 9, 8), net.input(2, 4, 8, 9), net.input(2, 4, 9, 8)
+    bias = net("Unsqueeze", net("Transpose", net.input(9, 9, 4), perm=[2, 0, 1]), [0])
+    bias = net("Where", net.input(data=net.random(2, 1, 9, 9) > -1), bias, -1e9) if is_masked else bias
+    net.output(net("MatMul", net("Softmax", net("Add", net("MatMul", q, k), bias)), v))
+    module = passes.optimise(onnx_models.read(net.model))
+    assert any(isinstance(node.op, ops.Attention) for node in module.signatures[0].graph.nodes)
+    corpus.assert_matches(Interpreter(module)(net.inputs), onnx_models.theirs(net.model, net.inputs), 1e-4, 2e-5)

@@ -12,6 +12,7 @@ namespace {
 using Descriptor = std::shared_ptr<std::remove_pointer_t<cudnnBackendDescriptor_t>>;
 
 constexpr int kMostSuggestions = 64, kMostPlans = 6;
+constexpr int kMostCompiledPlans = 2;  // each takes seconds to make
 constexpr int64_t kMostWorkspaceBytes = int64_t{1} << 30;
 enum Uid : int64_t { kX = 1, kWeights, kY, kBias, kResidual, kFirstVirtual };
 
@@ -216,18 +217,30 @@ std::vector<Descriptor> suggestions(const Descriptor& graph, cudnnBackendHeurMod
   return configurations;
 }
 
-bool is_exact_enough(const Descriptor& configuration, DType dtype) {
+template <class Note>
+std::vector<Note> notes_on(const Descriptor& configuration, cudnnBackendAttributeName_t name,
+                           cudnnBackendAttributeType_t type, int most) {
   const Builder engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t raw = engine.descriptor.get();
-  cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
+  std::vector<Note> notes(most);
   int64_t count = 0;
   check(cudnnBackendGetAttribute(configuration.get(), CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
                                  &count, &raw),
         "reading an engine");
-  check(cudnnBackendGetAttribute(raw, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-                                 CUDNN_NUMERICAL_NOTE_TYPE_COUNT, &count, notes),
-        "reading an engine");
-  return std::none_of(notes, notes + count, [&](cudnnBackendNumericalNote_t note) {
+  check(cudnnBackendGetAttribute(raw, name, type, most, &count, notes.data()), "reading an engine");
+  return notes.resize(least(count, most)), notes;
+}
+
+bool is_compiled_at_run_time(const Descriptor& configuration) {
+  const auto notes = notes_on<cudnnBackendBehaviorNote_t>(configuration, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
+                                                          CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+  return std::count(notes.begin(), notes.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
+}
+
+bool is_exact_enough(const Descriptor& configuration, DType dtype) {
+  const auto notes = notes_on<cudnnBackendNumericalNote_t>(configuration, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                                           CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  return std::none_of(notes.begin(), notes.end(), [&](cudnnBackendNumericalNote_t note) {
     if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) return dtype == float32 && !device().allows_tf32;
     return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
            note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION || note == CUDNN_NUMERICAL_NOTE_FFT ||
@@ -292,14 +305,18 @@ std::vector<Plan> suggested_plans(const ConvProblem& p, const Epilogue& e) {
   Graph builder(p, e);
   const Descriptor graph = builder.finish();
   std::vector<Plan> plans;
+  int compiled = 0;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     if (!builder.is_sound || !plans.empty()) break;
     for (const Descriptor& configuration : suggestions(graph, mode)) {
       if (plans.size() == kMostPlans || !is_exact_enough(configuration, p.x_dtype)) continue;
+      const bool compiles = is_compiled_at_run_time(configuration);
+      if (compiles && compiled == kMostCompiledPlans) continue;
       Builder plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
       plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle())
           .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
       if (!plan.finish()) continue;
+      compiled += compiles;
       std::vector<Descriptor> parts = builder.parts;
       parts.push_back(configuration);
       if (plans.emplace_back(plan, parts).workspace_bytes > kMostWorkspaceBytes) plans.pop_back();

@@ -142,6 +142,7 @@ class Sums {
         x = function(x);
       }
     });
+    if (e.other && e.is_late) add(e.other);
     dtype == float32 ? store<float>(y) : store<T>(y);
   }
 
@@ -178,7 +179,7 @@ __device__ void multiply_tiles(Ring<S>& ring, const ConvProblem& p, const Walk& 
   };
   for (unsigned n = group; Corner<S>(w, n).exists; n += 2) {
     Sums<T, S> sums(p, w, e, Corner<S>(w, n));
-    if (e.other) sums.add(e.other);
+    if (e.other && !e.is_late) sums.add(e.other);
     for (auto& half : sums.at) pin(half);
     Turn<S> turn(n * w.steps);
     unsigned last_stage = 0, step = 0;
@@ -269,19 +270,13 @@ void (*const kVariants[])(const ConvProblem&, const Epilogue&) = {
     run_tiles<Tiling<64, 32, 2>>,
 };
 
-// The sums start as the bias and the residual, and one function follows.
-bool takes(const Epilogue& e, DType dtype) {
-  const bool adds_first = !e.is_late || (e.activation == Activation::none && !e.clamps());
-  return e.has_quick_function() && (!e.other || (e.other_dtype == dtype && adds_first));
-}
-
 }  // namespace
 
 std::vector<Method<ConvProblem>> hopper_methods(const ConvProblem& p, const Epilogue& e, const std::string& recipe) {
   const int64_t weights = int64_t{p.outputs} * p.size[1] * p.size[2] * p.channels;
   const bool fits = p.x_dtype != float32 && (p.y_dtype == p.x_dtype || p.y_dtype == float32) && p.groups == 1 &&
-                    p.channels && takes(e, p.x_dtype) && weights < 1 << 30 &&
-                    p.pixels() * p.outputs < int64_t{1} << 31 &&
+                    p.channels && e.has_quick_function() && (!e.other || e.other_dtype == p.x_dtype) &&
+                    weights < 1 << 30 && p.pixels() * p.outputs < int64_t{1} << 31 &&
                     moves_in_eights(p.channels | p.outputs, {p.x, p.weights, p.y}, e) && has_hopper_kernels() &&
                     (p.is_pointwise() || can_map_windows(p));
   return variants<ConvProblem>(

@@ -1,5 +1,7 @@
 """The GPU's own kernels at the sizes that choose each of them, against ONNX Runtime."""
 
+import re
+
 import corpus
 import gpu
 import language_problems
@@ -251,3 +253,35 @@ def long_reduction(net):
 def test_reductions_that_many_threads_share(tmp_path):
     net = many(long_reduction, 30)
     corpus.assert_matches(nets.load(net.model, tmp_path, "cuda")(net.inputs), theirs(net.model, net.inputs), 1e-4, 2e-6)
+
+
+def few_long_rows(net):
+    shape, axes = pick(
+        net,
+        ((1, 8, 90, 100), [2, 3]),
+        ((2, 70001), [1]),
+        ((1, 9000, 8), [1]),
+        ((300, 300), [0, 1]),
+        ((1, 65537), [0, 1]),
+    )
+    return net(pick(net, "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"), net("Abs", net.input(*shape)), axes)
+
+
+def test_reductions_in_two_steps(tmp_path):
+    net = many(few_long_rows, 12)
+    corpus.assert_matches(nets.load(net.model, tmp_path, "cuda")(net.inputs), theirs(net.model, net.inputs), 1e-4, 0)
+    assert (tmp_path / "net-cuda" / "net.cpp").read_text().count("gpu::run_loop") >= 24
+
+
+@pytest.mark.parametrize(("groups", "channels", "side"), [(4, 16, 9), (4, 32, 190), (8, 8, 100), (1, 8, 100)])
+def test_group_norms_stay_channels_last_and_take_large_values(groups, channels, side, tmp_path):
+    """As PyTorch exports them. The variance is past the range of float16."""
+    net = nets.Net()
+    x = net("Conv", net.input(1, 8, side, side), net.filter(channels, 8, 1, 1) * 400, net.random(channels) * 400)
+    ones, zeros = np.ones(groups, np.float32), np.zeros(groups, np.float32)
+    y = net("InstanceNormalization", net("Reshape", x, [0, groups, -1]), ones, zeros)
+    y = net("Add", net("Mul", net("Reshape", y, [1, channels, side, side]), net.random(channels, 1, 1)), 0.5)
+    code = assert_within_rounding(
+        net.output(net("Conv", net("Relu", y), net.filter(8, channels, 1, 1))), "fp16", tmp_path
+    )
+    assert len(set(re.findall(r"kernels::(\w*transpose\w*)", code))) <= 2  # for the input and the output
