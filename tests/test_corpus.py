@@ -117,6 +117,14 @@ def test_case_is_clean_under_sanitizers(case, tmp_path):
         check(case, model)
 
 
+@pytest.mark.slow
+@gpu.real_needed
+@each_of_a_slice
+def test_case_is_clean_on_cuda(case):
+    name = f"{case.folder.parent.name}/{case.name}"
+    gpu.assert_clean_under_the_sanitizer(f"{__file__}::test_case_matches_its_framework[cuda-{name}]")
+
+
 def check_c(case, machine, folder):
     """With the sizes of its inputs pinned. The docs list the reasons for which it may be refused."""
     dims = {name: x.shape for run in case.runs for name, x in run.inputs.items() if not run.signature}

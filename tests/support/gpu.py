@@ -6,7 +6,9 @@ the libraries. That runs all generated code and all our own kernels, but says no
 
 import ctypes
 import os
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -41,3 +43,13 @@ real_needed = pytest.mark.skipif(bool(ABSENT) or IS_EMULATED, reason=ABSENT or "
 
 def library_of(folder):
     return ctypes.CDLL(str(build.build_library(folder, Manifest.read(folder), build.gpu_architecture())))
+
+
+def assert_clean_under_the_sanitizer(test):
+    """`test` names another test, as pytest does."""
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed")
+    command = ["compute-sanitizer", "--error-exitcode=3", "--target-processes=application-only", sys.executable]
+    done = subprocess.run([*command, "-m", "pytest", "-q", "-m", "", test], capture_output=True, text=True)
+    is_clean = done.returncode == 0 and "1 passed" in done.stdout and "0 errors" in done.stdout
+    assert is_clean, done.stdout[:3000] + done.stderr[-1000:]

@@ -7,13 +7,12 @@ namespace NN2CODE_NAMESPACE {
 namespace gpu {
 namespace {
 
-// Each group takes 64 rows. Several blocks share a multiprocessor, so that one's softmax runs beside another's
+// A block is one group, with 64 rows. Several share a multiprocessor, so that one's softmax runs beside another's
 // products.
-template <int Depth, int Groups, int Keys, int Stages, int Resident>
+template <int Depth, int Stages, int Resident>
 struct Shape {
-  static constexpr int kDepth = Depth, kKeys = Keys, kStages = Stages, kResident = Resident;
-  static constexpr int kThreadCount = Groups * kGroupThreads, kRows = Groups * 64;
-  static constexpr int kTileBytes = Keys * kTileRowBytes, kSheetBytes = Depth / kTileWidth * kTileBytes;
+  static constexpr int kDepth = Depth, kStages = Stages, kResident = Resident, kRows = 64, kKeys = 64;
+  static constexpr int kTileBytes = kKeys * kTileRowBytes, kSheetBytes = Depth / kTileWidth * kTileBytes;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -114,7 +113,7 @@ __device__ void mix(Rows& rows, Sheets<S>& sheets, int start, int end) {
 #endif
 
 template <class T, class S>
-__global__ void __launch_bounds__(S::kThreadCount, S::kResident)
+__global__ void __launch_bounds__(kGroupThreads, S::kResident)
     hopper_attention_kernel(const __grid_constant__ TensorMap keys, const __grid_constant__ TensorMap values,
                             const __grid_constant__ AttentionProblem p) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -123,7 +122,7 @@ __global__ void __launch_bounds__(S::kThreadCount, S::kResident)
   await_inputs();
   const bool reads_all = !p.firsts.data && !p.ends.data && p.parts == 1;
   if (reads_all) sheets.fill(0, p.length);
-  WarpRows<T, S::kDepth, 1, S::kKeys, S::kThreadCount / 32> rows(p);
+  WarpRows<T, S::kDepth, 1, S::kKeys, kGroupThreads / 32> rows(p);
   const KeyRange range(p, rows.first_key, rows.end_key, S::kKeys);
   int start = uniform(range.first), end = uniform(range.end);
   if (!reads_all) sheets.fill(start, end);
@@ -156,7 +155,7 @@ TensorMap map_of(const AttentionProblem& p, const Layout& x, int width, int keys
 template <class S>
 bool try_launch(AttentionProblem p) {
   if (most(p.depth, p.columns) > S::kDepth) return false;
-  const Grid grid = spread(p, S::kRows, S::kKeys, S::kThreadCount, S::kStages * 2 * S::kSheetBytes + kTileAlignment);
+  const Grid grid = spread(p, S::kRows, S::kKeys, kGroupThreads, S::kStages * 2 * S::kSheetBytes + kTileAlignment);
   const auto kernel = for_half<void (*)(TensorMap, TensorMap, AttentionProblem)>(
       p.query_type, [](auto half) { return hopper_attention_kernel<decltype(half), S>; });
   device().tape.launch(kernel, grid, map_of(p, p.keys, p.depth, S::kKeys), map_of(p, p.values, p.columns, S::kKeys), p);
@@ -168,13 +167,7 @@ bool try_launch(AttentionProblem p) {
 bool try_hopper_attention(const AttentionProblem& p) {
   const bool fits = p.rows > 32 && p.length > 1 && p.depth && most(p.depth, p.columns) > 32 && can_map(p, p.keys) &&
                     can_map(p, p.values) && has_hopper_kernels();
-  const int v = getenv("V") ? atoi(getenv("V")) : 2;  // TEMPORARY
-  if (!fits || !v) return false;
-  if (try_launch<Shape<64, 1, 64, 3, 4>>(p)) return true;
-  return v == 1   ? try_launch<Shape<128, 1, 64, 3, 2>>(p)
-         : v == 2 ? try_launch<Shape<128, 2, 128, 3, 1>>(p)
-         : v == 3 ? try_launch<Shape<128, 1, 64, 2, 3>>(p)
-                  : try_launch<Shape<128, 2, 64, 4, 1>>(p);
+  return fits && (try_launch<Shape<64, 3, 4>>(p) || try_launch<Shape<128, 2, 3>>(p));
 }
 
 }  // namespace gpu

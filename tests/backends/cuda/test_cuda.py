@@ -16,7 +16,6 @@ from onnx_models import parse, theirs
 
 import nn2code
 from nn2code.backends.cuda import build
-from nn2code.backends.manifest import Manifest
 from nn2code.mir import Error
 
 each_kind = pytest.mark.parametrize("kind", problems.KINDS, ids=lambda kind: kind.__name__)
@@ -168,14 +167,16 @@ def test_detectors_find_the_same_objects_in_fp16(name, tmp_path):
 
 
 @gpu.real_needed
-@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="compute-sanitizer is not installed")
-def test_compute_sanitizer_is_clean(tmp_path, monkeypatch):
-    monkeypatch.setattr(problems, "CHANNELS", (3, 8, 24, 40))
-    net = detector()
-    net.output(*(kind(net) for kind in problems.KINDS))
-    folder = nets.convert(net.model, tmp_path, "cuda", fp16=True)
-    build.build_library(folder, Manifest.read(folder), build.gpu_architecture())
-    np.savez(tmp_path / "in.npz", **net.inputs)
-    command = [Path(shutil.which("nn2code")), "run", folder, "--inputs", tmp_path / "in.npz"]
-    done = subprocess.run(["compute-sanitizer", "--error-exitcode=3", *command], capture_output=True, text=True)
-    assert done.returncode == 0 and "0 errors" in done.stdout, done.stdout[-3000:] + done.stderr[-1000:]
+@pytest.mark.parametrize(
+    "test",
+    [
+        "test_cuda.py::test_16_bit_layers_are_within_the_rounding_of_their_tensors[conv-fp16]",
+        "test_kernels.py::test_16_bit_kernels[depthwise-fp16]",
+        "test_kernels.py::test_16_bit_kernels[grouped-fp16]",
+        "test_kernels.py::test_16_bit_kernels[squeeze_and_excite-fp16]",
+        "test_kernels.py::test_attention_on_tensor_cores[0-fp16]",
+        "test_kernels.py::test_weights_in_blocks_stay_at_their_size",
+    ],
+)
+def test_compute_sanitizer_is_clean(test):
+    gpu.assert_clean_under_the_sanitizer(f"{Path(__file__).parent}/{test}")
