@@ -1,6 +1,5 @@
 """The Arm kernels as Clang compiles them, as it does for Android and Apple's systems."""
 
-import corpus
 import language_problems
 import nets
 import numpy as np
@@ -19,7 +18,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(params=["cortex-a53", "cortex-a76", "max"], autouse=True)
 def with_clang(request, monkeypatch):
     need("clang++", "aarch64-linux-gnu-g++", "qemu-aarch64")
-    monkeypatch.setattr(emulated, "CROSS_TOOLCHAIN", build.Toolchain(("clang++", "--target=aarch64-linux-gnu")))
+    monkeypatch.setattr(emulated, "CROSS_TOOLCHAIN", build.Toolchain(("clang++",), ("--target=aarch64-linux-gnu",)))
     monkeypatch.setenv("QEMU_CPU", request.param)
 
 
@@ -38,4 +37,5 @@ def test_float_and_integer_products(fp16, tmp_path):
 def test_products_of_nibbles(tmp_path):
     net = language_problems.rounded_products(seed=2)
     got = nn2code.load(nets.convert(net.model, tmp_path, machine="arm64"))(net.inputs)
-    corpus.assert_matches(got, language_problems.rounded_results(net), 1e-4, 1e-4)
+    for name, want in language_problems.rounded_results(net).items():
+        np.testing.assert_allclose(got[name], want, 1e-4, 1e-4, err_msg=name)
