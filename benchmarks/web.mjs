@@ -48,4 +48,3 @@ if (mode === "both") {
   await (await { ours, peer }[mode]())();
   console.log(performance.now() - start);
 }
-process.exit();

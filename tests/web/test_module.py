@@ -108,6 +108,17 @@ def test_the_commands_run_in_node(tmp_path):
     assert report["median"] > 0 and [layer["seconds"] > 0 for layer in report["profile"]["layers"]] == [True]
 
 
+@pytest.mark.slow
+@pytest.mark.web
+def test_node_ends_with_its_workers_and_names_wrong_weights(tmp_path):
+    need("em++", "node")
+    folder = converted(tmp_path)
+    nn2code.load(folder, threads=3).close()
+    (folder / "net.weights").write_bytes(b"other")
+    with pytest.raises(nn2code.Error, match="weights"):
+        nn2code.load(folder)
+
+
 def test_what_cannot_work_is_refused(tmp_path, monkeypatch):
     model = parse("g (float[99] x) => (y) { y = Mul(x, w) }", w=floats(99))
     with pytest.raises(nn2code.Error, match="the c target cannot be compiled for the machine 'wasm'"):

@@ -65,7 +65,7 @@ def load(folder: Path, manifest: Manifest, threads: int | None) -> NodeModel:
 
 @cache
 def _has_relaxed_simd(node: str) -> bool:
-    test = f"process.exit(!WebAssembly.validate(Buffer.from('{_RELAXED_MODULE}', 'hex')) | 0)"
+    test = f"process.exitCode = !WebAssembly.validate(Buffer.from('{_RELAXED_MODULE}', 'hex')) | 0"
     return not subprocess.run([node, "-e", test], capture_output=True).returncode
 
 

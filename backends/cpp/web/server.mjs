@@ -7,10 +7,13 @@ const arrays = { float32: Float32Array, float64: Float64Array, int8: Int8Array, 
 Object.assign(arrays, { int16: Int16Array, uint16: Uint16Array, float16: Uint16Array, bfloat16: Uint16Array });
 Object.assign(arrays, { int32: Int32Array, uint32: Uint32Array, int64: BigInt64Array, uint64: BigUint64Array });
 
+// process.exit() can deadlock with the engine's compiler threads, as in Node 26, so the script runs to its end.
+const closed = Symbol("the end of the requests");
+
 function receive(length) {
   const bytes = new Uint8Array(length);
   for (let done = 0, more; done < length; done += more) {
-    if (!(more = readSync(0, bytes, done, length - done))) process.exit(0);
+    if (!(more = readSync(0, bytes, done, length - done))) throw closed;
   }
   return bytes.buffer;
 }
@@ -52,23 +55,33 @@ function run({ name, inputs: inputPorts, outputs: outputPorts }) {
   }
 }
 
+async function serve() {
+  for (sendText(""); ; ) {
+    await flush();
+    const request = number();
+    if (request >= 0) {
+      run(model.signatures[request]);
+      continue;
+    }
+    if (request === -1) model.reset();
+    isProfiled = request === -2;
+    sendText("");
+    if (request === -3) sendText(JSON.stringify(times));
+  }
+}
+
 const [module, wasm, weights, threads] = process.argv.slice(2);
 try {
   model = await (await import(pathToFileURL(module))).load({ wasm, weights, threads: Number(threads) });
 } catch (error) {
   sendText(error.message);
   await flush();
-  process.exit(1);
+  process.exitCode = 1;
 }
-for (sendText(""); ; ) {
-  await flush();
-  const request = number();
-  if (request >= 0) {
-    run(model.signatures[request]);
-    continue;
-  }
-  if (request === -1) model.reset();
-  isProfiled = request === -2;
-  sendText("");
-  if (request === -3) sendText(JSON.stringify(times));
+try {
+  if (model) await serve();
+} catch (error) {
+  if (error !== closed) throw error;
+} finally {
+  model?.free();
 }
