@@ -15,7 +15,7 @@ constexpr int kBlockThreads = 3 * kGroupThreads;
 template <int Rows, int Columns, int Resident, int Blocks = 1>
 struct Tiling {
   static constexpr int kRows = Rows, kColumns = Columns, kResident = Resident, kBlocks = Blocks;
-  static constexpr int kInputBytes = Rows * kTileRowBytes, kStageBytes = (Rows + Columns) * kTileRowBytes;
+  static constexpr int kInputBytes = Rows * kTileRowBytes, kStageBytes = kInputBytes + Columns * kTileRowBytes;
   static constexpr int kStages = ((227 << 10) / Resident - (3 << 10)) / kStageBytes;
 };
 
