@@ -123,7 +123,7 @@ def seeded(workload: Workload) -> tuple[nn.Module, tuple[Tensor, ...]]:
     for name, parameter in network.named_parameters():
         if parameter.min() == parameter.max():
             parameter += (0.1 if "scale" in name else 0.02) * torch.randn_like(parameter)
-        if name.endswith("bn3.weight"):  # as training leaves the ends of residual branches
+        if name.endswith(("bn3.weight", "f.c.1.weight")):  # as training leaves the ends of residual branches
             parameter *= 0.3
     if norms := [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]:
         for norm in norms:
