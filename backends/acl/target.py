@@ -37,9 +37,7 @@ _ROUNDING_NOTE = (
 
 def stages(module: Module, options: TargetOptions) -> Iterator[tuple[str, Module]]:
     module = yield from shared_stages(module, options, ["attention", "resizes"], PLAIN_OPS)
-    for_host = cpp_lowering.rule.without(
-        cpp_lowering.repeat_channels_for_depthwise, cpp_lowering.tiling_conv_transpose_as_pointwise
-    )
+    for_host = cpp_lowering.rule.without(cpp_lowering.repeat_channels_for_depthwise)
     module = Rules(
         precision.widening,
         for_host,

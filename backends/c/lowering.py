@@ -10,17 +10,32 @@ from nn2code.backends.c.layers import has_float_kernel, is_padded
 from nn2code.backends.c.own_ops import CopyBits
 from nn2code.backends.c.windows import MOST_AXES, fixed
 from nn2code.backends.cpp import lowering as shared
-from nn2code.mir import Builder, Value, ops
-from nn2code.mir.dims import product
+from nn2code.mir import Builder, Value, layers, ops
+from nn2code.mir.dims import at_most, product
 from nn2code.mir.kernels.resize import resize_taps
 from nn2code.mir.passes.rewriting import Rules
 from nn2code.mir.types import HALVES, INT64
 
 rule = Rules()
 rule(ops.Conv)(shared.repeat_channels_for_depthwise)
-rule(ops.ConvTranspose)(shared.tiling_conv_transpose_as_pointwise)
-rule(ops.ConvTranspose)(shared.spread_and_convolve)
 rule(ops.LocalResponseNorm)(shared.response_norm_on_last_axis)
+
+
+@rule(ops.ConvTranspose)
+def tiling_conv_transpose_as_pointwise(b: Builder, op: ops.ConvTranspose, x: Value, weights: Value) -> Value | None:
+    """Windows that tile the result are one pointwise convolution, which fills the vectors that few outputs do not."""
+    outputs, window = weights.shape[0], weights.shape[1:-1]
+    is_plain = op.groups == 1 and {*op.dilations} == {1} and {*op.padding_before, *op.padding_after} == {0}
+    if not is_plain or window != op.strides or x.rank != 4 or not at_most(outputs, 4):
+        return None
+    taps = b.reshape(b.transpose(weights, (1, 2, 0, 3)), (-1, 1, 1, weights.shape[-1]))
+    y = b.reshape(layers.conv(b, x, taps), (*x.shape[:3], *window, outputs))
+    return b.reshape(
+        b.transpose(y, (0, 1, 3, 2, 4, 5)), (x.shape[0], x.shape[1] * window[0], x.shape[2] * window[1], outputs)
+    )
+
+
+rule(ops.ConvTranspose)(shared.spread_and_convolve)
 
 
 @rule(ops.Conv, ops.IntegerConv)

@@ -14,6 +14,8 @@ import numpy as np
 from nn2code.backends.cpp.build import Toolchain, build_library, is_arm
 from nn2code.backends.manifest import Manifest, PortInfo, SignatureInfo
 from nn2code.backends.model import Model
+from nn2code.backends.schedule.arena import ALIGNMENT
+from nn2code.backends.schedule.results import FEWEST_BYTES
 from nn2code.mir import Error
 
 _NUMBERED = (
@@ -22,6 +24,9 @@ _NUMBERED = (
 DTYPE_NUMBERS = {name: number for number, name in enumerate(_NUMBERED) if name != "-"}
 _Sizes = ctypes.POINTER(ctypes.c_int64)
 _Observer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
+
+
+_NOTHING = np.empty(0)
 
 
 class CTensor(ctypes.Structure):
@@ -69,9 +74,24 @@ class _Input:
 class _Output:
     def __init__(self, tensor: CTensor, port: PortInfo) -> None:
         self._tensor, self._dtype, self._is_open = tensor, np.dtype(port.dtype), None in port.shape
-        self._address, self._view = -1, np.empty(0)
+        self._address, self._view = -1, _NOTHING
+        self._shape = tuple(size or 0 for size in port.shape)
+        self._bytes = math.prod(self._shape) * self._dtype.itemsize
+        self.is_large = self._bytes >= FEWEST_BYTES
+        if self.is_large:
+            self._sizes = (ctypes.c_int64 * len(self._shape))(*self._shape)
+            tensor.dtype, tensor.rank, tensor.shape = DTYPE_NUMBERS[port.dtype], len(self._shape), self._sizes
+
+    def offer(self) -> None:
+        """New memory for a large one, in which the model computes it."""
+        memory = np.empty(self._bytes + ALIGNMENT, np.uint8)
+        skipped = -(address := memory.ctypes.data) % ALIGNMENT
+        self._view, self._tensor.data = np.ndarray(self._shape, self._dtype, memory, skipped), address + skipped
 
     def take(self) -> np.ndarray:
+        if self.is_large:
+            filled, self._view = self._view, _NOTHING
+            return filled
         tensor = self._tensor
         if self._is_open or tensor.data != self._address:
             shape, self._address = tensor.shape[: tensor.rank], tensor.data
@@ -89,6 +109,7 @@ class _Call:
         self.output_tensors = (CTensor * len(signature.outputs))()
         self.inputs = list(map(_Input, self.input_tensors, signature.inputs))
         self.outputs = list(map(_Output, self.output_tensors, signature.outputs))
+        self.large_outputs = [output for output in self.outputs if output.is_large]
 
 
 class LibraryModel(Model):
@@ -121,6 +142,8 @@ class LibraryModel(Model):
     def _run(self, signature: int, inputs: list[np.ndarray]) -> list[np.ndarray]:
         call = self._calls[signature]
         inputs = list(map(_Input.point_at, call.inputs, inputs))
+        for output in call.large_outputs:
+            output.offer()
         self._check(self._call(self._handle, signature, call.input_tensors, call.output_tensors))
         return list(map(_Output.take, call.outputs))
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nn2code.mir import Builder, Value, layers, ops
-from nn2code.mir.dims import at_most, product
+from nn2code.mir import Builder, Value, ops
+from nn2code.mir.dims import product
 from nn2code.mir.layers.attention import spelled_out
 from nn2code.mir.op import moved
 from nn2code.mir.ops.reductions import OverAxes
@@ -50,20 +50,6 @@ def repeat_channels_for_depthwise(b: Builder, op: ops.Conv, x: Value, weights: V
         return None
     copies = b.broadcast(b.unsqueeze(x, [-1]), (*x.shape, outputs // op.groups))
     return b.add(replace(op, groups=outputs), b.reshape(copies, (*x.shape[:-1], outputs)), weights)
-
-
-@rule(ops.ConvTranspose)
-def tiling_conv_transpose_as_pointwise(b: Builder, op: ops.ConvTranspose, x: Value, weights: Value) -> Value | None:
-    """Windows that tile the result are one pointwise convolution, which fills the vectors that few outputs do not."""
-    outputs, window = weights.shape[0], weights.shape[1:-1]
-    is_plain = op.groups == 1 and {*op.dilations} == {1} and {*op.padding_before, *op.padding_after} == {0}
-    if not is_plain or window != op.strides or x.rank != 4 or not at_most(outputs, 4):
-        return None
-    taps = b.reshape(b.transpose(weights, (1, 2, 0, 3)), (-1, 1, 1, weights.shape[-1]))
-    y = b.reshape(layers.conv(b, x, taps), (*x.shape[:3], *window, outputs))
-    return b.reshape(
-        b.transpose(y, (0, 1, 3, 2, 4, 5)), (x.shape[0], x.shape[1] * window[0], x.shape[2] * window[1], outputs)
-    )
 
 
 @rule(ops.ConvTranspose)

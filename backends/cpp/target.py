@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from nn2code.backends.cpp import emitters, integer_lowering, lowering  # noqa: F401
+from nn2code.backends.cpp import emitters, integer_lowering, lowering, narrow_ops  # noqa: F401
 from nn2code.backends.cpp.emitters.pipeline import plan_pipeline
 from nn2code.backends.cpp.emitters.quantised import plan_arg_max
 from nn2code.backends.cpp.folder import manifest_of, new_program, write_sources
@@ -24,6 +24,7 @@ from nn2code.backends.schedule.attention import plan_attention
 from nn2code.backends.schedule.images import plan_image
 from nn2code.backends.schedule.integer_layers import plan_integer_layer
 from nn2code.backends.schedule.layers import plan_layer
+from nn2code.backends.schedule.results import direct_results
 from nn2code.backends.schedule.steps import Plan, schedule
 from nn2code.backends.schedule.storage import Storage
 from nn2code.backends.weights import Weights, WeightsFile
@@ -57,7 +58,7 @@ def lowered(
 def stages(module: Module, options: TargetOptions) -> Iterator[tuple[str, Module]]:
     module = appends.histories_first(module)
     yield "histories", module
-    module = yield from lowered(module, options)
+    module = yield from lowered(module, options, first=narrow_ops.rule)
     module = blocks.tie_embeddings(module)
     yield "ties", module
     module = appends.run(module)
@@ -77,7 +78,9 @@ def plan(module: Module, weights: Weights, options: TargetOptions) -> tuple[Mani
         for signature in module.signatures:
             steps = schedule(signature.graph, plans(program.machine), fuse=options.fuse)
             storage = Storage(steps, emits, states, has_rings=len(module.signatures) == 1)
-            FunctionBody(Writer(program, storage), emits, problems).write(steps, states)
+            out = Writer(program, storage)
+            out.results = direct_results(steps, storage, len(signature.outputs))
+            FunctionBody(out, emits, problems).write(steps, states)
     problems.raise_any()
     manifest = manifest_of(module, options, program)
     return replace(manifest, arena_bytes=_arena_bytes(module, program), buffers=program.buffers[0]), program

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nn2code.backends.cuda import convolutions
+from nn2code.backends.reshaping import comes_from_layer
 from nn2code.mir import Builder, Value, ops
 from nn2code.mir.dims import at_most, product
 from nn2code.mir.layers.attention import spelled_out
@@ -62,7 +62,7 @@ def add_before_reshaping(b: Rewriter, op: ops.Elementwise, *operands: Value) -> 
     for x, other in (operands, operands[::-1]) if op.fn == "add" else ():
         if (found := made_by(x, ops.Reshape)) and other.shape == x.shape and other.data is None and other is not x:
             (rows,) = found[1]
-            if b.has_one_reader(x) and rows.shape[-1:] == x.shape[-1:] and convolutions.comes_from_layer(b, rows):
+            if b.has_one_reader(x) and rows.shape[-1:] == x.shape[-1:] and comes_from_layer(b, rows):
                 return b.reshape(b.apply("add", rows, b.reshape(other, rows.shape)), x.shape)
     return None
 

@@ -6,7 +6,7 @@ from nn2code.backends.cpp.literals import c_type
 from nn2code.backends.cpp.registry import emits, first_input, takes
 from nn2code.backends.cpp.writer import Writer
 from nn2code.mir import Value, ops
-from nn2code.mir.types import FLOAT32
+from nn2code.mir.types import FLOAT32, FLOAT64
 
 
 def scalar_function(out: Writer, fn: str, dtype: np.dtype) -> str:
@@ -31,9 +31,9 @@ def top_k(out: Writer, op: ops.TopK, x: Value, values: Value, indices: Value) ->
     out.call("along_axes", f"top_k<{c_type(x.dtype)}>", x, op.axis, op.largest, values, indices)
 
 
-@emits(ops.MatMul)
+@emits(ops.MatMul, when=lambda step: step.outputs[0].dtype == FLOAT64 or step.outputs[0].dtype.kind in "iu")
 def matmul(out: Writer, op: ops.MatMul, a: Value, b: Value, y: Value) -> None:
-    out.call("along_axes", f"matmul_of<{c_type(a.dtype)}>", a, b, y)
+    out.call("plain_matmul", "plain_matmul", a, b, y)
 
 
 @emits(ops.LocalResponseNorm, when=takes(FLOAT32), overwrites=first_input)

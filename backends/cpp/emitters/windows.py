@@ -5,10 +5,11 @@ import math
 from nn2code.backends.cpp.literals import c_type
 from nn2code.backends.cpp.lowering import MOST_SPATIAL_AXES
 from nn2code.backends.cpp.registry import emits, first_input, takes
+from nn2code.backends.cpp.tuning.floats import pools_by_axes
 from nn2code.backends.cpp.writer import Writer
 from nn2code.backends.schedule.steps import Step
 from nn2code.mir import Dim, Shape, Value, ops
-from nn2code.mir.dims import product
+from nn2code.mir.dims import maximum, product
 from nn2code.mir.ops.windows import Windowed
 from nn2code.mir.types import FLOAT32
 
@@ -32,7 +33,11 @@ def pool_of_any_type(out: Writer, op: ops.PoolOp, x: Value, y: Value) -> None:
 
 @emits(ops.PoolOp, when=takes(FLOAT32), pitched=first_input)
 def pool(out: Writer, op: ops.PoolOp, x: Value, y: Value) -> None:
-    out.call("pool", "pool", x, pooling_text(out, op), y)
+    is_by_axes = pools_by_axes(op, x)
+    if is_by_axes:
+        width = (y.shape[-2] - 1) * op.strides[-1] + (op.window[-1] - 1) * op.dilations[-1] + 1
+        out.workspace(own=2 * maximum(width, 0) * x.shape[-1] * 4)
+    out.call("pool", "pool_by_axes" if is_by_axes else "pool", x, pooling_text(out, op), y)
 
 
 @emits(ops.PoolIndices, when=lambda step: step.inputs[0].rank - 2 <= MOST_SPATIAL_AXES)

@@ -1,4 +1,4 @@
-// Running sums, sorting and plain matrix products, for every type.
+// Running sums and sorting, for every type.
 #pragma once
 
 #include <algorithm>
@@ -8,13 +8,46 @@
 
 namespace NN2CODE_NAMESPACE {
 
+// Stores `item(j)` for each `j`, in a form that compilers turn into vector code whatever the pointers may overlap.
+template <class T, class Item>
+NN2CODE_INLINE void in_blocks(int64_t count, T* to, Item item) {
+  constexpr int kBlock = 8;
+  int64_t j = 0;
+  for (; j + kBlock <= count; j += kBlock) {
+    T block[kBlock];
+    for (int i = 0; i < kBlock; ++i) block[i] = item(j + i);
+    for (int i = 0; i < kBlock; ++i) to[j + i] = block[i];
+  }
+  for (; j < count; ++j) to[j] = item(j);
+}
+
 template <class T, T (*F)(T, T)>
 void cumulate(Context& cx, const Tensor& x, int axis, const Tensor& y) {
   const Split s(x, {axis, axis});
-  each_line(cx, s, 2, [&](int64_t, int64_t at, int) {
-    for (int64_t i = 0; i < s.length; ++i, at += s.inner)
-      y.as<T>()[at] = i ? F(y.as<T>()[at - s.inner], x.as<T>()[at]) : x.as<T>()[at];
-  });
+  // A strip of neighbouring lines advances together.
+  constexpr int64_t kStrip = 1024;
+  const int64_t strips = ceil_div(s.inner, kStrip);
+  if (!y.size()) return;
+  cx.parallel_ranges(
+      s.outer * strips, s.length * (least(s.inner, kStrip) / 2 + 3), [&](int64_t begin, int64_t end, int) {
+        const int64_t length = s.length, inner = s.inner;
+        for (int64_t task = begin; task < end; ++task) {
+          const int64_t first = strips == 1 ? 0 : task % strips * kStrip, count = least(inner - first, kStrip);
+          const int64_t start = (strips == 1 ? task : task / strips) * length * inner + first;
+          const T* in = x.as<T>() + start;
+          T* out = y.as<T>() + start;
+          if (inner == 1) {
+            T total = out[0] = in[0];
+            for (int64_t i = 1; i < length; ++i) out[i] = total = F(total, in[i]);
+            continue;
+          }
+          for (int64_t j = 0; j < count; ++j) out[j] = in[j];
+          for (int64_t i = 1; i < length; ++i) {
+            in += inner, out += inner;
+            in_blocks(count, out, [&](int64_t j) { return F(out[j - inner], in[j]); });
+          }
+        }
+      });
 }
 
 // An order in which NaN is the largest value.
@@ -54,25 +87,6 @@ void top_k(Context& cx, const Tensor& x, int axis, bool largest, const Tensor& v
     for (int64_t i = 0, at = line / s.inner * k * s.inner + line % s.inner; i < k; ++i, at += s.inner) {
       values.as<T>()[at] = entries[i].value;
       indices.as<int64_t>()[at] = entries[i].index;
-    }
-  });
-}
-
-// Batches broadcast, and `b` may be a single matrix.
-template <class T>
-void matmul_of(Context& cx, const Tensor& a, const Tensor& b, const Tensor& y) {
-  if (!y.size()) return;
-  const Strided left(a), right(b), grid(y);
-  const int64_t rows = a.dim(a.rank - 2), depth = a.columns(), columns = y.columns();
-  cx.parallel_ranges(y.rows(), depth * columns, [&](int64_t begin, int64_t end, int) {
-    for (int64_t row = begin; row < end; ++row) {
-      const T* x = a.as<T>() + left.offset(row / rows, a.rank - 2, grid) + row % rows * depth;
-      const T* w = b.as<T>() + right.offset(row / rows, b.rank - 2, grid);
-      T* out = y.as<T>() + row * columns;
-      for (int64_t j = 0; j < columns; ++j) out[j] = 0;
-      for (int64_t k = 0; k < depth; ++k) {
-        for (int64_t j = 0; j < columns; ++j) out[j] = scalar::add(out[j], scalar::mul(x[k], w[k * columns + j]));
-      }
     }
   });
 }

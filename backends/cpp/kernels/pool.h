@@ -27,6 +27,8 @@ struct Pooling {
 };
 
 void pool(Context& cx, const Tensor& x, const Pooling& pooling, const Tensor& y);
+// Down and then across, along whole lines: for few channels, or for large windows that overlap.
+void pool_by_axes(Context& cx, const Tensor& x, const Pooling& pooling, const Tensor& y);
 // One line of the result, for `channels` channels.
 void pool_line(Isa isa, const Pooling& pooling, const Extent& in, const Extent& out, const Lines& from, int64_t line,
                float* to, int64_t to_pitch, int64_t channels);

@@ -204,6 +204,8 @@ void Instance::run_once(const Signature& signature, const nn2code_tensor* inputs
   for (int i = 0; i < signature.input_count; ++i)
     inputs_[i] = accept(signature.inputs[i], i ? inputs[i] : *first, edges_[i]);
   for (int i = 0; i < model_.state_count; ++i) inputs_[signature.input_count + i] = states_[i];
+  for (int i = 0; i < signature.output_count; ++i)
+    edges_[i].offered = outputs && outputs[i].data ? offer(signature, outputs, i) : nullptr;
 
   recorder = nullptr;  // a run that failed may have left one
   signature.run(*this, inputs_, outputs_);
@@ -246,7 +248,34 @@ Tensor Instance::accept(const Port& port, const nn2code_tensor& given, Edge& edg
   return input;
 }
 
+// An output's memory, if the run can work in it: it is dense and apart from the inputs, and no output will be refused.
+char* Instance::offer(const Signature& signature, const nn2code_tensor* outputs, int index) const {
+  for (int i = 0; i < signature.output_count; ++i) {
+    const Port& port = signature.outputs[i];
+    const nn2code_tensor& given = outputs[i];
+    if (!given.data) continue;
+    bool fits = given.dtype == port.dtype && given.rank == port.rank && !given.on_device && (given.shape || !port.rank);
+    for (int axis = 0; fits && axis < port.rank; ++axis)
+      fits = port.shape[axis] != kOpen && given.shape[axis] == port.shape[axis];
+    if (!fits) return nullptr;
+  }
+  const nn2code_tensor& given = outputs[index];
+  const Tensor y(given.data, signature.outputs[index].dtype, given.shape, given.rank);
+  if (!is_dense(y, given, 0) || owns(y.data)) return nullptr;
+  const uintptr_t first = reinterpret_cast<uintptr_t>(y.data), bytes = static_cast<uintptr_t>(y.bytes());
+  for (int i = 0; i < signature.input_count; ++i) {
+    const uintptr_t start = reinterpret_cast<uintptr_t>(inputs_[i].data);
+    if (edges_[i].strides || start - first < bytes || first - start < static_cast<uintptr_t>(inputs_[i].bytes()))
+      return nullptr;
+  }
+  for (int i = 0; i < signature.output_count; ++i) {
+    if (i != index && reinterpret_cast<uintptr_t>(outputs[i].data) - first < bytes) return nullptr;
+  }
+  return y.as<char>();
+}
+
 void Instance::deliver(const Tensor& result, nn2code_tensor& wanted, Edge& edge) {
+  if (edge.offered && result.data == edge.offered) return;
   if (wanted.data) return copy(result, as_given(result, wanted));
   for (int axis = 0; axis < result.rank; ++axis) edge.shape[axis] = result.dim(axis);
   edge.view = result.data;

@@ -69,6 +69,11 @@ class Instance : public Context {
   static const int64_t* strides_of(const Context& cx, int input) {
     return static_cast<const Instance&>(cx).edges_[input].strides;
   }
+  // Where an output is computed: in the caller's memory if that will do, and else in the model's `own`.
+  static Tensor result(const Context& cx, int output, Tensor own) {
+    if (char* offered = static_cast<const Instance&>(cx).edges_[output].offered) own.data = offered;
+    return own;
+  }
 
  private:
   struct Edge {
@@ -76,6 +81,7 @@ class Instance : public Context {
     Block staging;
     alignas(int64_t) char small_staging[kCacheLine];
     const int64_t* strides;
+    char* offered;
     void* view;  // what an output was last filled in with
     int64_t shape[kMaxRank];
   };
@@ -91,6 +97,7 @@ class Instance : public Context {
   void run_in_chunks(const Signature& signature, const nn2code_tensor* inputs, nn2code_tensor* outputs);
   bool owns(const void* address) const;
   Tensor accept(const Port& port, const nn2code_tensor& given, Edge& edge);
+  char* offer(const Signature& signature, const nn2code_tensor* outputs, int index) const;
   void deliver(const Tensor& result, nn2code_tensor& wanted, Edge& edge);
 
   const Description& model_;

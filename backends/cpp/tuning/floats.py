@@ -19,6 +19,7 @@ _MULTIPLY_ADDS, _WEIGHT_BYTES, _TRANSFORM = 16, 6, 0.5
 _GUESSED_SIZE = 32
 _WORTHWHILE = 0.85
 _PIXELS_AT_A_TIME = 48
+_WINDOW_OVERHEAD = 20
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,16 @@ def is_depthwise(node: Node) -> bool:
     op, weights = node.op, node.inputs[1]
     is_constant = isinstance(op, ops.Conv) and weights.data is not None
     return is_constant and weights.shape[-1] == 1 and getattr(op, "groups", 0) == weights.shape[0]
+
+
+def pools_by_axes(op: ops.PoolOp, x: Value) -> bool:
+    """Whether whole lines take fewer operations on vectors than each window by itself."""
+    *lines, width, channels = (size if isinstance(size, int) else _GUESSED_SIZE for size in (*op.window, x.shape[-1]))
+    height, stride = math.prod(lines), op.strides[-1]
+    by_windows = -(-channels // PANEL) * height * width + _WINDOW_OVERHEAD
+    across = width * (stride if channels < PANEL // 2 else 1)
+    by_axes = channels / PANEL * ((height + 2) * stride + across) + (stride > 1) * min(2 * channels, _WINDOW_OVERHEAD)
+    return 1.5 * by_axes < by_windows
 
 
 def _product_workspace(
