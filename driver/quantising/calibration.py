@@ -22,6 +22,7 @@ from nn2code.quantising.running import Run, running
 from nn2code.quantising.samples import Samples
 
 _RANKING_SAMPLES = 4
+_HARMLESS = 0.01
 _AIM = 0.9
 """Of the error that is allowed, since the layers' errors add up only roughly."""
 
@@ -49,8 +50,10 @@ class Calibration:
         kept = [unit for unit in self._units if is_kept(unit.names)]
         self._observe(self._plan(()))
         kept += self._unbounded()
+        ranking = self._rank(self._plan(kept))
+        kept += [] if self._policy.avoids_floats else _not_worth_rounding(ranking)
         plan = self._plan(kept)
-        ranking = self._rank(plan)
+        ranking = {unit: error for unit, error in ranking.items() if unit in plan.units}
         with running(self.module, len(self.samples.held_out), self.notes) as (reference, reset):
             module, distances = self._build_and_measure(plan, reference)
             fewest = 1
@@ -168,6 +171,12 @@ def _compare(distances: dict[str, Distance], got: Arrays, want: Arrays) -> None:
 
 def _largest(distances: dict[str, Distance]) -> float:
     return max(distance.error for distance in distances.values())
+
+
+def _not_worth_rounding(ranking: dict[Unit, float]) -> list[Unit]:
+    """Those that save no weights, and yet do more harm than any layer that does."""
+    worst = max((error for unit, error in ranking.items() if isinstance(unit, Product | Embedding)), default=0)
+    return [unit for unit, error in ranking.items() if error > max(worst, _HARMLESS)]
 
 
 def _worst(ranking: dict[Unit, float], share: float, fewest: int) -> list[Unit]:

@@ -97,6 +97,15 @@ def test_equalisation_saves_narrow_channels(tmp_path):
     assert error(net, quantised(net, tmp_path), float_nets.samples(net, 3, seed=2)) < 0.04
 
 
+def test_a_norm_after_a_concat_of_unequal_parts_stays_in_float(tmp_path):
+    """As in a DenseNet. On the concat's grid, the narrow part would get less than a step."""
+    net = nets.Net()
+    x, gains = net.input(1, 4, 6, 6), np.float32([1, 1000]).repeat(4).reshape(8, 1, 1)
+    x = net("Concat", net("Conv", x, net.filter(4, 4, 1, 1)), net("Conv", x, net.filter(4, 4, 1, 1) / 1000), axis=1)
+    net.output(net("Conv", net("Relu", net("Mul", x, gains)), net.filter(4, 8, 1, 1)))
+    assert error(net, quantised(net, tmp_path), float_nets.samples(net, 3, seed=2)) < 0.04
+
+
 def test_biases_make_up_for_rounded_weights(tmp_path):
     """One large weight makes the others round to zero, though their inputs are far from it."""
     net, weights = nets.Net(), np.float32([[1], *[[0.003]] * 63])
