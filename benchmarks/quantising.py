@@ -27,6 +27,8 @@ MODELS = {
     "resnet18": "timm/resnet18.a1_in1k",
     "distilbert": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "densenet": "timm/densenet121.ra_in1k",
+    "convnext": "timm/convnext_atto.d2_in1k",
+    "regnet": "timm/regnety_002.pycls_in1k",
     "dinov2": "facebook/dinov2-small",
 }
 CALIBRATING, TESTING = 80, 40
