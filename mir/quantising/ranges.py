@@ -23,7 +23,8 @@ _NARROWEST_CHANNEL = 1 / 128
 _HEADROOM, _DENSE, _WIDE, _RECTIFIED = 1.5, 0.5, 0.95, 0.5
 _FLAT = 1e-3
 """Of a function's typical result."""
-_LEAST_GAIN = 1.1
+_LEAST_GAIN = 2
+"""Equalising must halve the noise, since it clips inputs that use the channels otherwise than the samples did."""
 _COSTLY_SAVING = 3e-4
 """A function of equalised channels is slower than one table, or needs a table for each."""
 _MOST_TABLES = 128
