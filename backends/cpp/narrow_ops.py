@@ -67,6 +67,17 @@ def merge_narrow_groups(b: Builder, op: ops.Conv, x: Value, weights: Value) -> V
 
 
 @rule(ops.Conv)
+def filter_planes_apart(b: Builder, op: ops.Conv, x: Value, weights: Value) -> Value | None:
+    """Each of an image's few colours can then be vectorised along its width."""
+    if weights.data is None or not _has_kernel(x) or not 1 < op.groups == len(weights.data) == x.shape[-1] <= 4:
+        return None
+    if op.dilations[-1] > 1 or weights.data[0].size < 25 or typical(x.shape[-2]) < 4 * PANEL:
+        return None
+    planes = zip(b.split(x, -1, [1] * op.groups), b.split(weights, 0, [1] * op.groups), strict=True)
+    return b.concat([b.add(replace(op, groups=1), *pair) for pair in planes], -1)
+
+
+@rule(ops.Conv)
 def vectorise_along_the_width(b: Rewriter, op: ops.Conv, x: Value, weights: Value) -> Value | None:
     if weights.data is None or not _has_kernel(x) or op.groups > 1 or op.dilations[-1] > 1 or not weights.data.size:
         return None

@@ -85,7 +85,12 @@ def reverse_sequence(b: Builder, x: Value, lengths: Value, *, batch_axis: int = 
     times = layers.along(b, b.iota(x.shape[x.axis(time_axis)]), x, time_axis)
     mirrored = b.apply("sub", b.apply("sub", layers.along(b, b.cast(lengths, INT64), x, batch_axis), 1), times)
     sources = b.apply("where", b.apply("less", mirrored, 0), times, mirrored)
-    return b.add(ops.GatherElements(x.axis(time_axis)), x, b.broadcast(sources, x.shape))
+    if (axes := (x.axis(time_axis), x.axis(batch_axis))) not in ((0, 1), (1, 0)):
+        return b.add(ops.GatherElements(axes[0]), x, b.broadcast(sources, x.shape))
+    # Whole rows move at once.
+    batches = layers.along(b, b.iota(x.shape[axes[1]]), x, batch_axis)
+    pairs = [b.broadcast(b.squeeze(each, range(2, x.rank)), x.shape[:2]) for each in (sources, batches)]
+    return b.add(ops.GatherND(), x, b.stack([pairs[axis] for axis in axes], -1))
 
 
 def _positions(b: Builder, x: Value) -> Value:

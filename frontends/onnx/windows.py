@@ -249,10 +249,11 @@ def column_to_image(
         starts = b.reshape(b.apply("mul", b.iota(count), g.strides[axis]), [-1] + [1] * (rank - axis - 1))
         places = b.apply("add", b.apply("mul", places, b.sizes(padded[axis])), b.apply("add", taps, starts))
     planes = (x.shape[0], x.shape[1] // product(block))
-    columns = b.reshape(x, (*planes, places.type.size))
-    zeros = b.full((*planes, product(padded)), 0, x.dtype)
-    y = b.add(ops.ScatterElements(2, "add"), zeros, b.broadcast(b.reshape(places, [-1]), columns.shape), columns)
-    y = b.reshape(y, (*planes, *padded))
+    # With the planes last, each place takes a whole row.
+    rows = b.transpose(b.reshape(x, (product(planes), places.type.size)), (1, 0))
+    zeros = b.full((product(padded), product(planes)), 0, x.dtype)
+    y = b.add(ops.ScatterND("add"), zeros, b.reshape(places, [-1, 1]), rows)
+    y = b.reshape(b.transpose(y, (1, 0)), (*planes, *padded))
     for axis, size in enumerate(image):
         y = b.narrow(y, 2 + axis, g.before[axis], size)
     return y

@@ -9,10 +9,12 @@ from nn2code.backends.cpp import packing
 from nn2code.backends.cpp.emitters.windows import window_text
 from nn2code.backends.cpp.registry import emits
 from nn2code.backends.cpp.tuning.floats import Choice, choose
+from nn2code.backends.cpp.tuning.sizes import PANEL
 from nn2code.backends.cpp.writer import Writer
 from nn2code.backends.schedule.layers import Epilogue, Layer
 from nn2code.backends.schedule.steps import Step
 from nn2code.mir import Value, ops
+from nn2code.mir.dims import ceil_div, product
 from nn2code.mir.ops.windows import Filtered
 from nn2code.mir.types import FLOAT32
 
@@ -71,8 +73,11 @@ def layer(out: Writer, plan: Layer, step: Step) -> None:
     if not isinstance(op, Filtered):
         return _matmul(out, plan, choice, y)
     window = window_text(out, op, weights.shape[1:-1])
-    if choice.method == "depthwise":
-        settings: list[object] = [packed_text(out, weights, 1, packing.pack_matrix), window]
+    if choice.method == "depthwise" and weights.data is None:
+        out.workspace(ceil_div(weights.shape[0], PANEL) * PANEL * product(weights.shape[1:]) * 4, choice.workspace)
+        settings: list[object] = [weights, window]
+    elif choice.method == "depthwise":
+        settings = [packed_text(out, weights, 1, packing.pack_matrix), window]
     elif choice.method == "winograd":
         settings = [_winograd_weights(out, weights, choice.side), window, choice.side, choice.block]
     elif isinstance(op, ops.ConvTranspose):

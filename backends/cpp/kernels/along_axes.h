@@ -73,10 +73,16 @@ void top_k(Context& cx, const Tensor& x, int axis, bool largest, const Tensor& v
   each_line(cx, s, 20, [&](int64_t line, int64_t offset, int thread) {
     Entry* entries = reinterpret_cast<Entry*>(workspace.own(thread));
     // Candidates pile up behind the best k so far, and are weeded out whenever there are as many again.
+    const T* const in = x.as<T>() + offset;
+    const int64_t inner = s.inner;
     int64_t count = 0;
     bool has_bar = false;
     for (int64_t i = 0; i < s.length; ++i) {
-      const Entry entry = {x.as<T>()[offset + i * s.inner], static_cast<int32_t>(i)};
+      if (has_bar) {  // most values fall short of it
+        const T bar = entries[k - 1].value;
+        while (i < s.length - 1 && (largest ? in[i * inner] <= bar : in[i * inner] >= bar)) ++i;
+      }
+      const Entry entry = {in[i * inner], static_cast<int32_t>(i)};
       if (!has_bar || comes_first(entry, entries[k - 1])) entries[count++] = entry;
       if (count == 2 * k + 16 || i == s.length - 1) {
         std::nth_element(entries, entries + k - 1, entries + count, comes_first);

@@ -106,11 +106,10 @@ void Depthwise::run_line(const Lines& from, int64_t line, float* to, int64_t to_
     epilogue_.apply_tail(isa_, {to, to_pitch, line * out_.width(), 1, out_.width(), first, count});
 }
 
-void depthwise(Context& cx, const Tensor& x, const Packed& weights, const Window& window, const Epilogue& epilogue,
+namespace {
+
+void run_lines(Context& cx, const Depthwise& layer, const Workspace& workspace, const Tensor& x, const Window& window,
                const Tensor& y) {
-  if (!y.size()) return;
-  const Depthwise layer(cx.cpu.isa, x, weights, window, epilogue, y);
-  const Workspace workspace = cx.workspace(0, layer.own_bytes());
   const Lines from(x), to(y);
   const int64_t cycles = to.width * y.columns() * (window.taps() + 4) / 12;
   cx.parallel_ranges(Extent(y).lines(), cycles, [&](int64_t begin, int64_t end, int thread) {
@@ -120,6 +119,30 @@ void depthwise(Context& cx, const Tensor& x, const Packed& weights, const Window
       layer.run_line(from, line, to[line], to.pitch, 0, y.columns(), workspace.own(thread));
     }
   });
+}
+
+}  // namespace
+
+void depthwise(Context& cx, const Tensor& x, const Packed& weights, const Window& window, const Epilogue& epilogue,
+               const Tensor& y) {
+  if (!y.size()) return;
+  const Depthwise layer(cx.cpu.isa, x, weights, window, epilogue, y);
+  run_lines(cx, layer, cx.workspace(0, layer.own_bytes()), x, window, y);
+}
+
+void depthwise(Context& cx, const Tensor& x, const Tensor& weights, const Window& window, const Epilogue& epilogue,
+               const Tensor& y) {
+  if (!y.size()) return;
+  auto layer = [&](const float* packed) { return Depthwise(cx.cpu.isa, x, {packed, float32}, window, epilogue, y); };
+  const int64_t channels = round_up(y.columns(), kPanel), taps = window.taps();
+  const Workspace workspace = cx.workspace(channels * taps * 4, layer(nullptr).own_bytes());
+  float* const packed = reinterpret_cast<float*>(workspace.shared);
+  for (int64_t c = 0; c < channels; ++c) {
+    for (int64_t tap = 0; tap < taps; ++tap)
+      packed[(c / kPanel * taps + tap) * kPanel + c % kPanel] =
+          c < y.columns() ? weights.as<float>()[c * taps + tap] : 0;
+  }
+  run_lines(cx, layer(packed), workspace, x, window, y);
 }
 
 }  // namespace NN2CODE_NAMESPACE

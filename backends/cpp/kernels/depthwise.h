@@ -11,6 +11,9 @@ namespace NN2CODE_NAMESPACE {
 // Weights are [channels / kPanel][taps][kPanel]: one packed matrix, with a row for each tap.
 void depthwise(Context& cx, const Tensor& x, const Packed& weights, const Window& window, const Epilogue& epilogue,
                const Tensor& y);
+// For float32 weights of [channels][taps] that are only known at run time.
+void depthwise(Context& cx, const Tensor& x, const Tensor& weights, const Window& window, const Epilogue& epilogue,
+               const Tensor& y);
 
 // Computes a few neighbouring outputs at once, so that they share their loads.
 class Depthwise {

@@ -45,7 +45,7 @@ def choose(node: Node, machine: Machine, *, has_plain_rows: bool = True) -> Choi
         locator = tuning_for(machine).max_tile_rows * 8
         workspace = _product_workspace(machine, weights, weights.shape[-2], weights.shape[-1], locator, is_packed)
         return Choice("matmul_or_matvec" if may_be_row and not isinstance(rows, int) else "matmul", workspace)
-    if is_depthwise(node):
+    if _has_a_filter_a_channel(node):
         return Choice("depthwise", _depthwise_workspace(weights))
     if side := _patch_side(node):
         return _winograd(node, side, machine)
@@ -65,9 +65,13 @@ def block_workspace(node: Node, machine: Machine) -> Dim:
 
 
 def is_depthwise(node: Node) -> bool:
+    """With constant weights."""
+    return _has_a_filter_a_channel(node) and node.inputs[1].data is not None
+
+
+def _has_a_filter_a_channel(node: Node) -> bool:
     op, weights = node.op, node.inputs[1]
-    is_constant = isinstance(op, ops.Conv) and weights.data is not None
-    return is_constant and weights.shape[-1] == 1 and getattr(op, "groups", 0) == weights.shape[0]
+    return isinstance(op, ops.Conv) and weights.shape[-1] == 1 and op.groups == weights.shape[0]
 
 
 def pools_by_axes(op: ops.PoolOp, x: Value) -> bool:

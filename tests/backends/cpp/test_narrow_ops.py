@@ -26,6 +26,31 @@ def few_outputs(net):
     ]
 
 
+def blur(net):
+    shape = (1, pick(net, 2, 3), 12, pick(net, 130, 141))
+    geometry = ints(net, 5, 7, 2), [1, 1], [1, 1], ints(net, 0, 3, 4), shape[1]
+    return problems.convolve(net, image(net, *shape[:2], shape[2:]), shape, shape[1], *geometry)[0]
+
+
+def arriving_depthwise(net):
+    channels = pick(net, 1, 5, 16, 37)
+    weights = net.input(data=net.filter(channels, 1, *ints(net, 1, 5, 2)))
+    return net(
+        "Conv",
+        image(net, 2, channels, [9, 11]),
+        weights,
+        group=channels,
+        pads=ints(net, 0, 2, 4),
+        strides=ints(net, 1, 2, 2),
+    )
+
+
+def top_few(net):
+    x = net.input(data=np.round(net.random(3, 400, 2) * 9))
+    values, places = net("TopK", x, [pick(net, 2, 9, 40)], axis=1, largest=pick(net, 0, 1), results=2)
+    return net("Add", values, net("Cast", places, to=1))
+
+
 def narrow_groups(net):
     groups, sizes = pick(net, 4, 6, 8, 24), ints(net, 5, 9, 2)
     shape = (1, groups * pick(net, 2, 3, 4), *sizes)
@@ -89,7 +114,7 @@ def running_sum(net):
     return net("CumSum", net.input(*shape), axis)
 
 
-REWRITTEN = [few_outputs, narrow_groups, wide_dilation, transposed, narrow_product, top_one]
+REWRITTEN = [few_outputs, blur, narrow_groups, wide_dilation, transposed, narrow_product, top_one]
 
 
 def lowered(net):
@@ -120,7 +145,7 @@ def test_a_signal_that_is_shorter_than_its_filter_is_still_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [*REWRITTEN, pooling, plain_product, running_sum])
+@pytest.mark.parametrize("kind", [*REWRITTEN, arriving_depthwise, top_few, pooling, plain_product, running_sum])
 def test_compiled(kind, tmp_path):
     net = nets.Net(1)
     net.output(*(kind(net) for _ in range(40 if kind is pooling else 10)))
