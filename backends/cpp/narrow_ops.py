@@ -69,9 +69,10 @@ def merge_narrow_groups(b: Builder, op: ops.Conv, x: Value, weights: Value) -> V
 @rule(ops.Conv)
 def filter_planes_apart(b: Builder, op: ops.Conv, x: Value, weights: Value) -> Value | None:
     """Each of an image's few colours can then be vectorised along its width."""
-    if weights.data is None or not _has_kernel(x) or not 1 < op.groups == len(weights.data) == x.shape[-1] <= 4:
+    if weights.data is None or not _has_kernel(x) or not 1 < op.groups <= 4:
         return None
-    if op.dilations[-1] > 1 or weights.data[0].size < 25 or typical(x.shape[-2]) < 4 * PANEL:
+    is_depthwise = op.groups == len(weights.data) == x.shape[-1]
+    if not is_depthwise or op.dilations[-1] > 1 or weights.data[0].size < 25 or typical(x.shape[-2]) < 4 * PANEL:
         return None
     planes = zip(b.split(x, -1, [1] * op.groups), b.split(weights, 0, [1] * op.groups), strict=True)
     return b.concat([b.add(replace(op, groups=1), *pair) for pair in planes], -1)
