@@ -13,6 +13,9 @@ from nn2code.backends.manifest import Manifest, PortInfo
 from nn2code.backends.turns import Turn
 from nn2code.mir import Error
 
+LARGE_OUTPUT_BYTES = 1 << 15
+"""From here on, an output is worth computing in the caller's memory."""
+
 
 class Model(ABC):
     """Call it with a dict of arrays. One instance runs one call at a time."""

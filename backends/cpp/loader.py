@@ -13,9 +13,7 @@ import numpy as np
 
 from nn2code.backends.cpp.build import Toolchain, build_library, is_arm
 from nn2code.backends.manifest import Manifest, PortInfo, SignatureInfo
-from nn2code.backends.model import Model
-from nn2code.backends.schedule.arena import ALIGNMENT
-from nn2code.backends.schedule.results import FEWEST_BYTES
+from nn2code.backends.model import LARGE_OUTPUT_BYTES, Model
 from nn2code.mir import Error
 
 _NUMBERED = (
@@ -26,7 +24,7 @@ _Sizes = ctypes.POINTER(ctypes.c_int64)
 _Observer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
 
 
-_NOTHING = np.empty(0)
+_NOTHING, _CACHE_LINE = np.empty(0), 64
 
 
 class CTensor(ctypes.Structure):
@@ -77,15 +75,15 @@ class _Output:
         self._address, self._view = -1, _NOTHING
         self._shape = tuple(size or 0 for size in port.shape)
         self._bytes = math.prod(self._shape) * self._dtype.itemsize
-        self.is_large = self._bytes >= FEWEST_BYTES
+        self.is_large = self._bytes >= LARGE_OUTPUT_BYTES
         if self.is_large:
             self._sizes = (ctypes.c_int64 * len(self._shape))(*self._shape)
             tensor.dtype, tensor.rank, tensor.shape = DTYPE_NUMBERS[port.dtype], len(self._shape), self._sizes
 
     def offer(self) -> None:
         """New memory for a large one, in which the model computes it."""
-        memory = np.empty(self._bytes + ALIGNMENT, np.uint8)
-        skipped = -(address := memory.ctypes.data) % ALIGNMENT
+        memory = np.empty(self._bytes + _CACHE_LINE, np.uint8)
+        skipped = -(address := memory.ctypes.data) % _CACHE_LINE
         self._view, self._tensor.data = np.ndarray(self._shape, self._dtype, memory, skipped), address + skipped
 
     def take(self) -> np.ndarray:

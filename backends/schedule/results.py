@@ -1,11 +1,10 @@
 """Finds the outputs that may be computed in the caller's own memory, which saves copying them there."""
 
 from nn2code.backends.loops.indexing import GATHERS
+from nn2code.backends.model import LARGE_OUTPUT_BYTES
 from nn2code.backends.schedule.steps import Schedule, Step
 from nn2code.backends.schedule.storage import Storage
 from nn2code.mir import Value, ops
-
-FEWEST_BYTES = 1 << 15
 
 
 def direct_results(schedule: Schedule, storage: Storage, outputs: int) -> dict[Value, int]:
@@ -16,7 +15,7 @@ def direct_results(schedule: Schedule, storage: Storage, outputs: int) -> dict[V
     found: dict[Value, int] = {}
     for number, y in enumerate(schedule.graph.outputs[:outputs]):
         buffer, size = storage.buffer_of(y), y.type.size * y.dtype.itemsize
-        if buffer and isinstance(size, int) and buffer.bytes == size >= FEWEST_BYTES and buffer.first > last_risk:
+        if buffer and isinstance(size, int) and buffer.bytes == size >= LARGE_OUTPUT_BYTES and buffer.first > last_risk:
             found.setdefault(buffer.owner, number)
     return found
 

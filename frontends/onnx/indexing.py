@@ -89,7 +89,9 @@ def reverse_sequence(b: Builder, x: Value, lengths: Value, *, batch_axis: int = 
         return b.add(ops.GatherElements(axes[0]), x, b.broadcast(sources, x.shape))
     # Whole rows move at once.
     batches = layers.along(b, b.iota(x.shape[axes[1]]), x, batch_axis)
-    pairs = [b.broadcast(b.squeeze(each, range(2, x.rank)), x.shape[:2]) for each in (sources, batches)]
+    pairs = [
+        b.broadcast(b.squeeze(b.with_rank(each, x.rank), range(2, x.rank)), x.shape[:2]) for each in (sources, batches)
+    ]
     return b.add(ops.GatherND(), x, b.stack([pairs[axis] for axis in axes], -1))
 
 

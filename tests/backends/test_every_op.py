@@ -43,7 +43,7 @@ def float_ops(folder, is_fixed):
     regions, count = net.input(data=np.float32([[0, 1, 0, 4, 3]])), net.input(data=np.int64([2]))
     net.output(
         net("Conv", image, net.filter(3, 4, 3, 3)),
-        net("ConvTranspose", image, net.filter(4, 3, 3, 3), strides=[2, 2]),
+        net("ConvTranspose", image, net.filter(4, 9, 3, 3), strides=[2, 2]),
         *net("MaxPool", image, kernel_shape=[2, 2], results=2),
         net("LRN", image, size=3),
         net("Resize", image, "", np.float32([1, 1, 1.5, 2]), mode="linear"),
