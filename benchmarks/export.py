@@ -1,4 +1,5 @@
-"""Exports GPT-2, Whisper and DETR from their published weights, for the benchmark's `exports` group.
+"""Exports the benchmark's `exports` group: GPT-2, Whisper, DETR and ViT with their published weights, and Swin and
+ConvNeXt with seeded ones.
 
 It needs `torch`, `transformers`, `onnxscript` and `timm`, which nothing else here does, so it may run in another
 environment. Both of PyTorch's exporters are used, and the sizes that a user would vary stay open.
@@ -54,6 +55,18 @@ def main():
     detr = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
     inputs = {"pixel_values": (torch.randn(1, 3, 224, 288), [2, 3])}
     export(folder / "detr.onnx", detr, inputs, ["logits", "pred_boxes"], dynamo=False)
+
+    torch.manual_seed(1)
+    classifiers = {
+        "vit": transformers.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224"),
+        "swin": transformers.SwinForImageClassification(transformers.SwinConfig(num_labels=1000)),
+        "convnext": transformers.ConvNextForImageClassification(
+            transformers.ConvNextConfig(num_labels=1000, layer_scale_init_value=0.5)
+        ),
+    }
+    for name, model in classifiers.items():
+        inputs = {"pixel_values": (torch.randn(2, 3, 224, 224), [0])}
+        export(folder / f"{name}.onnx", model, inputs, ["logits"], dynamo=True)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ class Result:
 
 def reference(model: models.Model) -> engines.Arrays:
     if not model.is_quantised:
-        return engines.onnx_runtime(model.path, model.inputs, 1)()
+        return engines.ENGINES[native_peer(model)](model.path, model.inputs, 1)()
     # Engines round a deep integer model apart. The tests hold the numpy target to each op's exact meaning.
     with tempfile.TemporaryDirectory() as scratch:
         nn2code.convert(model.path, Path(scratch, "out"), target="numpy", input_dims=model.input_dims)
@@ -67,7 +67,7 @@ def check(model: models.Model, got: engines.Arrays, fp16: bool = False) -> None:
         return
     largest = min(float(np.abs(array).max()) for array in want.values())
     if not 0 < largest < np.inf:
-        raise AssertionError("ONNX Runtime's own output is zero or not finite, so it can check nothing")
+        raise AssertionError("the framework's own output is zero or not finite, so it can check nothing")
     models.corpus.assert_matches(got, want, rtol=0, atol=1e-3 * largest)
 
 
