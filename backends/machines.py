@@ -56,8 +56,6 @@ class Machine:
     """Of one core."""
     computes_halves: bool = False
     """Whether products with float16 weights may compute in that type, on a processor that can."""
-    downloads_weights: bool = False
-    """Whether a small weights file counts for more than a quick first run."""
     is_microcontroller: bool = False
     extension: str = ""
     """A microcontroller's further instructions, which only the `c` target uses."""
@@ -88,7 +86,7 @@ MACHINES = {
         _only("avx2", "avx2", dot_product=False),
         _only("avx512", "avx512", l2_bytes=1 << 20),
         _only("arm64", "neon"),
-        _only("wasm", "simd128", dot_product=False, downloads_weights=True),
+        _only("wasm", "simd128", dot_product=False),
         _only("cortex-m0", "portable", is_microcontroller=True),
         _only("cortex-m4", "portable", is_microcontroller=True, extension="dsp"),
         _only("cortex-m55", "portable", is_microcontroller=True, extension="helium"),

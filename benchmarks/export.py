@@ -59,7 +59,9 @@ def main():
     torch.manual_seed(1)
     classifiers = {
         "vit": transformers.AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224"),
-        "swin": transformers.SwinForImageClassification(transformers.SwinConfig(num_labels=1000)),
+        "swin": transformers.SwinForImageClassification(
+            transformers.SwinConfig(num_labels=1000, attn_implementation="eager")
+        ),
         "convnext": transformers.ConvNextForImageClassification(
             transformers.ConvNextConfig(num_labels=1000, layer_scale_init_value=0.5)
         ),

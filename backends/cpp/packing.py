@@ -10,9 +10,6 @@ from nn2code.backends.weights import CHUNK_BYTES
 from nn2code.mir import ops
 from nn2code.mir.types import FLOAT16, FLOAT32
 
-# Beside these, infinity. They give a fraction of the error of the textbook's 0, 1, -1, 2, -2.
-_WINOGRAD_POINTS = {6: (0, 0.625, -0.625, 1.5, -1.5), 4: (0, 1, -1)}
-
 
 def round_up(count: int, unit: int = PANEL) -> int:
     return count + -count % unit
@@ -49,23 +46,6 @@ def pack_phases(weights: np.ndarray, op: ops.ConvTranspose) -> Iterator[np.ndarr
             reaching = np.flatnonzero(np.arange(weights.shape[axis]) * dilation % stride == phase)
             taps = taps.take(reaching[::-1], axis)
         yield from pack_groups(taps, op.groups)
-
-
-def winograd_evaluation(side: int, width: int) -> np.ndarray:
-    """Each row gives one point from a line of taps."""
-    points = np.array(_WINOGRAD_POINTS[side], np.float64)
-    gaps = points[:, None] - points + np.eye(len(points))
-    return np.vstack([np.vander(points, width, increasing=True) / gaps.prod(1, keepdims=True), np.eye(width)[-1]])
-
-
-def pack_winograd(weights: np.ndarray, side: int) -> Iterator[np.ndarray]:
-    """One packed matrix for each point, with the vertical point changing fastest."""
-    evaluation = winograd_evaluation(side, width := weights.shape[1])
-    weights = np.pad(weights, ((0, -len(weights) % PANEL), (0, 0), (0, 0), (0, 0)))
-    taps = weights.transpose(1, 2, 0, 3).reshape(width * width, -1).astype(np.float64)
-    for across in evaluation:
-        matrices = np.einsum("pi,j->pij", evaluation, across).reshape(side, -1) @ taps
-        yield from pack_matrix(matrices.astype(FLOAT32).reshape(side * len(weights), -1))
 
 
 def pack_vector(values: np.ndarray) -> np.ndarray:

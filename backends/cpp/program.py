@@ -1,6 +1,5 @@
 """What all the functions of one model share: its weights, names, loops and needs."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from nn2code.backends.cpp.loops.function import LoopFunction
@@ -51,8 +50,6 @@ class Program:
     """Each one's name, and what its first caller computes."""
     slot_bytes: list[int] = field(default_factory=list)
     """0 where a slot's size is open."""
-    derived_slots: dict[Hashable, int] = field(default_factory=dict)
-    """Those that hold weights which are worked out on first use."""
     tensor_bytes: int = 0
     workspace_bytes: int = 0
     thread_bytes: int = 0

@@ -75,7 +75,9 @@ def test_one_instance_runs_any_sequence_of_sizes(open_network, batch, height, wi
 
 
 @pytest.mark.parametrize("target", ["numpy", "cpp"])
-@pytest.mark.parametrize("kind", [problems.conv, problems.depthwise, problems.pipeline, problems.matmul])
+@pytest.mark.parametrize(
+    "kind", [problems.conv, problems.depthwise, problems.winograd, problems.pipeline, problems.matmul]
+)
 @pytest.mark.parametrize("flag", ["fp16", pytest.param("bf16", marks=pytest.mark.slow)])
 def test_narrow_weights_equal_rounded_weights(target, kind, flag, tmp_path):
     dtype = np.float16 if flag == "fp16" else ml_dtypes.bfloat16

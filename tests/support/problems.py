@@ -88,7 +88,7 @@ def depthwise(net):
 
 def winograd(net):
     k, sizes = pick(net, 3, 3, 5), ints(net, 5, pick(net, 8, 30), 2)
-    shape = (pick(net, 1, 2), pick(net, 16, 23, 40), *sizes)
+    shape = (pick(net, 1, 2), pick(net, 16, 23, 40, 71), *sizes)
     x = image(net, *shape[:2], sizes)
     return convolve(net, x, shape, pick(net, 16, 37, 70, 130), [k, k], [1, 1], [1, 1], ints(net, 0, 2, 4))[0]
 

@@ -48,14 +48,12 @@ def test_a_few_of_each_kind_match_onnx_runtime(tmp_path):
 def test_winograd_does_not_enlarge_the_download(tmp_path):
     net = nets.Net(12)
     filters = [net.filter(*shape) for shape in ((48, 24, 3, 3), (32, 40, 5, 5), (256, 256, 3, 3))]
-    for weights, size in zip(filters, (29, 22, 6), strict=True):
+    for weights, size in zip(filters, (29, 22, 12), strict=True):
         net.output(net("Conv", net.input(2, weights.shape[1], size, size), weights, pads=[1] * 4))
     folder, want = nets.convert(net.model, tmp_path, machine="wasm"), theirs(net.model, net.inputs)
     assert (folder / "net.cpp").read_text().count("nn::winograd(") == 3
     assert (folder / "net.weights").stat().st_size < 1.01 * sum(weights.nbytes for weights in filters)
-    model = nn2code.load(folder, 2)
-    for _ in range(2):  # the first run transforms the weights
-        corpus.assert_matches(model(net.inputs), want, 1e-4, 2e-5)
+    corpus.assert_matches(nn2code.load(folder, 2)(net.inputs), want, 1e-4, 2e-5)
 
 
 @pytest.mark.parametrize("seed", [pytest.param(9, marks=in_ci), 10, 11])

@@ -16,7 +16,6 @@ from nn2code.backends.schedule.steps import Step
 from nn2code.mir import Value, ops
 from nn2code.mir.dims import ceil_div, product
 from nn2code.mir.ops.windows import Filtered
-from nn2code.mir.types import FLOAT32
 
 
 def transposed(out: Writer, x: Value, perm: tuple[int, ...]) -> str:
@@ -79,32 +78,19 @@ def layer(out: Writer, plan: Layer, step: Step) -> None:
     elif choice.method == "depthwise":
         settings = [packed_text(out, weights, 1, packing.pack_matrix), window]
     elif choice.method == "winograd":
-        settings = [_winograd_weights(out, weights, choice.side), window, choice.side, choice.block]
+        out.workspace(choice.shared, choice.workspace)
+        packed = packed_text(out, weights, "taps last", lambda data: packing.pack_matrix(np.moveaxis(data, -1, 1)))
+        settings = [packed, window, choice.side, choice.block, bool(choice.shared)]
     elif isinstance(op, ops.ConvTranspose):
         settings = [packed_text(out, weights, op, lambda data: packing.pack_phases(data, op)), window, op.groups]
     elif weights.data is None:
         settings = [weights, window, op.groups]
     else:
         packed = packed_text(out, weights, op.groups, lambda data: packing.pack_groups(data, op.groups))
-        settings = [packed, window, op.groups]
-    header = choice.method.removesuffix("_transpose")
-    out.call(header, choice.method, x, *settings, epilogue_text(out, plan.epilogue), y)
-
-
-def _winograd_weights(out: Writer, weights: Value, side: int) -> str:
-    data, key, program = weights.data, (weights, side, "winograd"), out.program
-    assert data is not None
-    if not program.machine.downloads_weights:
-        return out.packed(key, FLOAT32, lambda: packing.pack_winograd(data, side))
-    columns, width, _, channels = data.shape
-    if key not in program.derived_slots:
-        program.derived_slots[key] = program.new_slots(side * side * packing.round_up(columns) * channels * 4)
-    program.parts.add("winograd_weights")
-    evaluation = packing.winograd_evaluation(side, width).astype(FLOAT32)
-    taps = out.packed((weights, "taps"), FLOAT32, lambda: packing.pack_matrix(data))
-    points = out.packed((side, width, "evaluation"), FLOAT32, lambda: [evaluation])
-    arguments = (taps, columns, channels, points, side, width, program.derived_slots[key])
-    return f"nn::winograd_weights(cx, {', '.join(map(out.text, arguments))})"
+        settings = [packed, window, op.groups] if choice.method == "conv" else [packed, window]
+    out.call(
+        choice.method.removesuffix("_transpose"), choice.method, x, *settings, epilogue_text(out, plan.epilogue), y
+    )
 
 
 def _matmul(out: Writer, plan: Layer, choice: Choice, y: Value) -> None:

@@ -1,5 +1,7 @@
 #include "winograd.h"
 
+#include <utility>
+
 namespace NN2CODE_NAMESPACE {
 namespace {
 
@@ -23,30 +25,51 @@ namespace {
 
 constexpr int64_t kColumns = kWinogradColumns;
 
+// Rows, spread evenly over the fewest tiles.
+struct Spread {
+  int64_t tiles, height, taller, others;
+
+  Spread(int64_t rows, int64_t most_rows)
+      : tiles(ceil_div(rows, most_rows)), height(rows / tiles), taller(rows % tiles), others(tiles - taller) {}
+};
+
 class Winograd {
  public:
-  Winograd(Isa isa, const Tensor& x, const float* weights, const Window& window, int side, int64_t block,
+  Winograd(Isa isa, const Tensor& x, const Packed& weights, const Window& window, int side, int64_t block,
            const Epilogue& epilogue, const Tensor& y)
       : isa_(isa),
+        kernel_(tile_kernel(isa)),
         x_(x),
         y_(y),
         weights_(weights),
         window_(window),
         epilogue_(epilogue),
         side_(side),
+        taps_(window.taps()),
         outputs_(side + 1 - window.size[2]),
         down_(ceil_div(y.dim(1), outputs_)),
         across_(ceil_div(y.dim(2), outputs_)),
         depth_(round_up(x.columns(), kPanel)),
         // An odd cache line between the points keeps them from sharing a cache set.
         input_stride_(block * depth_ + kPanel),
-        sum_stride_(block * kColumns + kPanel) {}
+        sum_stride_(block * kColumns + kPanel),
+        piece_(ceil_div(x.columns(), ceil_div(x.columns(), kWinogradChannels))) {}
 
   int64_t patches() const { return y_.dim(0) * down_ * across_; }
   int64_t points() const { return side_ * side_; }
-  int64_t own_bytes() const { return (points() * (input_stride_ + sum_stride_) + depth_ + kColumns) * 4; }
-  const float* weights(int64_t point, int64_t column) const {
-    return weights_ + (point * round_up(y_.columns(), kPanel) + column) * x_.columns();
+  int64_t own_bytes() const {
+    const int64_t widened = weights_.dtype == float32 ? 0 : piece_ * taps_ * kPanel;
+    return (patch_floats() + 2 * side_ * (piece_ * kColumns + kPanel) + widened) * 4;
+  }
+  int64_t shared_bytes() const { return points() * shared_stride() * 4; }
+
+  void transform_panel(int64_t panel, float* shared, float* own) const {
+    for (int64_t channel = 0; channel < x_.columns(); channel += piece_) {
+      for (int pair = 0; pair < side_ / 2; ++pair) {
+        float* to = shared + 2 * pair * side_ * shared_stride() + (panel * x_.columns() + channel) * kPanel;
+        transform_weights(panel, channel, pair, to, shared_stride(), own);
+      }
+    }
   }
 
   void transform_inputs(int64_t first, int64_t count, float* own) const {
@@ -69,25 +92,42 @@ class Winograd {
     }
   }
 
-  // `afterwards` is the weights to fetch during the last point.
-  void multiply(int64_t count, int64_t column, int64_t columns, const float* afterwards, float* own) const {
-    const TileKernel kernel = tile_kernel(isa_);
-    const int64_t tiles = ceil_div(count, kernel.rows);
-    const float* rows[kMaxTileRows];
+  // With weights that are transformed already. Those from the column `next` on are fetched at the end.
+  void multiply_shared(int64_t count, int64_t column, int64_t columns, int64_t next, const float* shared,
+                       float* own) const {
+    const Spread spread(count, kernel_.rows);
     Tile tile;
-    tile.rows = rows;
     tile.depth = x_.columns();
-    tile.panel_stride = tile.depth * kPanel;
-    tile.ahead_step = least(ceil_div(kCacheLine, tiles), kCacheLine / 4);
-    for (int64_t point = 0; point < points(); ++point) {
-      const float* inputs = own + point * input_stride_;
-      float* sums = own + points() * input_stride_ + point * sum_stride_;
-      tile.weights = weights(point, column);
-      tile.ahead = reinterpret_cast<uintptr_t>(point + 1 < points() ? weights(point + 1, column) : afterwards);
-      for (int64_t row = 0, left = tiles; left > 0; --left) {
-        const int height = tile_height(count - row, left, kernel.rows);
-        for (int r = 0; r < height; ++r, ++row) rows[r] = inputs + row * depth_, tile.out[r] = sums + row * kColumns;
-        kernel.multiply(tile, height, round_up(columns, kernel.lanes));
+    tile.ahead_step = least(ceil_div(kCacheLine, spread.tiles), kCacheLine / 4);
+    for (int index = 0; index < points(); ++index) {
+      tile.weights = shared + index * shared_stride() + column * tile.depth;
+      const float* ahead = index + 1 < points() ? tile.weights + shared_stride() : shared + next * tile.depth;
+      tile.ahead = reinterpret_cast<uintptr_t>(ahead);
+      multiply_point(tile, index, 0, spread, columns, own);
+    }
+  }
+
+  void multiply(int64_t count, int64_t column, int64_t columns, int64_t next, float* own) const {
+    const int64_t first_panel = column / kPanel, panels = ceil_div(columns, kPanel),
+                  stride = piece_ * kColumns + kPanel;
+    const int64_t channel_bytes = taps_ * kPanel * size_of(weights_.dtype);
+    float* transformed = own + patch_floats();
+    const Spread spread(count, kernel_.rows);
+    Tile tile;
+    tile.ahead_step = ceil_div(channel_bytes, points() * spread.tiles);
+    for (int64_t channel = 0; channel < x_.columns(); channel += piece_) {
+      tile.depth = least(piece_, x_.columns() - channel);
+      const bool is_last = channel + piece_ >= x_.columns();
+      for (int index = 0; index < points(); ++index) {
+        const int pair = index / (2 * side_), place = index - pair * 2 * side_;
+        for (int64_t i = 0; !place && i < panels; ++i)
+          transform_weights(first_panel + i, channel, pair, transformed + i * tile.depth * kPanel, stride, own);
+        // Each point fetches its share of the next piece.
+        const int64_t share = index * panels * piece_ / points(), panel = share / piece_;
+        tile.ahead = is_last ? address(next / kPanel + panel, share % piece_)
+                             : address(first_panel + panel, channel + piece_ + share % piece_);
+        tile.weights = transformed + place * stride;
+        multiply_point(tile, index, channel, spread, columns, own);
       }
     }
   }
@@ -122,40 +162,70 @@ class Winograd {
     int64_t image, row, column;
   };
 
+  int64_t patch_floats() const { return points() * (input_stride_ + sum_stride_) + depth_ + kColumns; }
+  int64_t shared_stride() const { return round_up(y_.columns(), kPanel) * x_.columns() + kPanel; }
+  uintptr_t address(int64_t panel, int64_t channel) const {
+    return reinterpret_cast<uintptr_t>(weights_.data) +
+           (panel * x_.columns() + channel) * taps_ * kPanel * size_of(weights_.dtype);
+  }
+
+  // The piece of a panel that starts at `channel`.
+  void transform_weights(int64_t panel, int64_t channel, int pair, float* to, int64_t stride, float* own) const {
+    const int64_t channels = least(piece_, x_.columns() - channel);
+    const float* from = reinterpret_cast<const float*>(address(panel, channel));
+    if (weights_.dtype != float32) {
+      float* widened = own + patch_floats() + 2 * side_ * (piece_ * kColumns + kPanel);
+      widen_weights(isa_, from, weights_.dtype, channels * taps_ * kPanel, widened);
+      from = widened;
+    }
+    NN2CODE_PICK(isa_, weight_kernel)(side_, window_.size[2])(from, channels, pair, to, stride);
+  }
+
+  // Adds the products of `tile.depth` channels to a point's sums. `index` counts points in the order of the weights,
+  // where the column of infinity comes second.
+  void multiply_point(Tile& tile, int index, int64_t channel, const Spread& spread, int64_t columns, float* own) const {
+    const int64_t point = index < side_ ? index : index < 2 * side_ ? index + side_ * (side_ - 2) : index - side_;
+    const float* inputs = own + point * input_stride_ + channel;
+    float* sums = own + points() * input_stride_ + point * sum_stride_;
+    const float* rows[kMaxTileRows];
+    tile.rows = rows;
+    tile.panel_stride = tile.depth * kPanel;
+    // Tiles of two heights, each in one call.
+    int64_t row = 0;
+    for (const auto& [height, repeats] :
+         {std::pair(spread.height + 1, spread.taller), {spread.height, spread.others}}) {
+      if (!repeats) continue;
+      for (int r = 0; r < height; ++r) {
+        rows[r] = inputs + (row + r) * depth_, tile.out[r] = sums + (row + r) * kColumns;
+        tile.residual[r] = channel ? tile.out[r] : nullptr;
+      }
+      tile.repeats = repeats, tile.row_step = height * depth_;
+      tile.out_step = tile.residual_step = height * kColumns;
+      kernel_.multiply(tile, static_cast<int>(height), round_up(columns, kernel_.lanes));
+      row += height * repeats;
+    }
+  }
+
   Corner corner(int64_t patch) const {
     const int64_t band = patch / across_, image = band / down_;
     return {image, (band - image * down_) * outputs_, (patch - band * across_) * outputs_};
   }
 
   Isa isa_;
+  TileKernel kernel_;
   const Tensor &x_, &y_;
-  const float* weights_;
+  Packed weights_;
   const Window& window_;
   const Epilogue& epilogue_;
   int side_;
-  int64_t outputs_, down_, across_, depth_, input_stride_, sum_stride_;
+  int64_t taps_, outputs_, down_, across_, depth_, input_stride_, sum_stride_;
+  int64_t piece_;  // the input channels whose weights are transformed together
 };
 
 }  // namespace
 
-#ifndef NN2CODE_WITHOUT_WINOGRAD_WEIGHTS
-const float* winograd_weights(Context& cx, const float* filter, int64_t columns, int64_t channels,
-                              const float* evaluation, int side, int width, int slot) {
-  const int64_t panels = ceil_div(columns, kPanel), length = channels * kPanel;
-  return cx.derived(slot, [&](float* to) {
-    const auto kernel = NN2CODE_PICK(cx.cpu.isa, transform_filter);
-    cx.parallel_ranges(panels, length * side * side, [&](int64_t panel, int64_t end, int) {
-      for (; panel < end; ++panel) {
-        kernel(filter + panel * width * width * length, length, evaluation, side, width, to + panel * length,
-               panels * length);
-      }
-    });
-  });
-}
-#endif
-
-void winograd(Context& cx, const Tensor& x, const float* weights, const Window& window, int side, int64_t block,
-              const Epilogue& epilogue, const Tensor& y) {
+void winograd(Context& cx, const Tensor& x, const Packed& weights, const Window& window, int side, int64_t block,
+              bool shares_weights, const Epilogue& epilogue, const Tensor& y) {
   if (!y.size()) return;
   const Winograd layer(cx.cpu.isa, x, weights, window, side, block, epilogue, y);
   const int64_t patches = layer.patches(), unit = tile_kernel(cx.cpu.isa).columns, units = ceil_div(y.columns(), unit);
@@ -170,7 +240,15 @@ void winograd(Context& cx, const Tensor& x, const float* weights, const Window& 
     parts = least(round_up(parts, threads), units);
   }
 
-  const Workspace workspace = cx.workspace(0, kCacheLine + layer.own_bytes());
+  const Workspace workspace = cx.workspace(shares_weights ? layer.shared_bytes() : 0, kCacheLine + layer.own_bytes());
+  float* shared = reinterpret_cast<float*>(workspace.shared);
+  auto own_floats = [&](int thread) { return reinterpret_cast<float*>(workspace.own(thread) + kCacheLine); };
+  if (shares_weights) {
+    cx.parallel(ceil_div(y.columns(), kPanel), threads, [&](int64_t panel, int thread) {
+      const FlushSubnormals flush;
+      layer.transform_panel(panel, shared, own_floats(thread));
+    });
+  }
   for (int thread = 0; thread < cx.threads(); ++thread) *reinterpret_cast<int64_t*>(workspace.own(thread)) = -1;
   cx.parallel(blocks * parts, threads, [&](int64_t task, int thread) {
     const FlushSubnormals flush;
@@ -178,10 +256,16 @@ void winograd(Context& cx, const Tensor& x, const float* weights, const Window& 
     const int64_t first = patches * index / blocks, count = patches * (index + 1) / blocks - first;
     const int64_t column = units * part / parts * unit, end = least(units * (part + 1) / parts * unit, y.columns());
     int64_t& transformed = *reinterpret_cast<int64_t*>(workspace.own(thread));
-    float* own = reinterpret_cast<float*>(workspace.own(thread) + kCacheLine);
+    float* own = own_floats(thread);
     if (transformed != index) layer.transform_inputs(first, count, own);
     transformed = index;
-    layer.multiply(count, column, end - column, layer.weights(0, part + 1 < parts ? end : 0), own);
+    // After the last columns come the next block's first, or the next layer's weights.
+    const int64_t next = part + 1 < parts ? end : index + 1 < blocks || shares_weights ? 0 : round_up(end, kPanel);
+    if (shares_weights) {
+      layer.multiply_shared(count, column, end - column, next, shared, own);
+    } else {
+      layer.multiply(count, column, end - column, next, own);
+    }
     layer.transform_outputs(first, count, column, end - column, own);
   });
 }

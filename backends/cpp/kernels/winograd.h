@@ -7,16 +7,11 @@
 
 namespace NN2CODE_NAMESPACE {
 
-// Patches are `side` pixels wide: 6, or for a 3x3 window 4. Weights are transformed at conversion: one packed
-// matrix for each of the side * side points. Up to `block` patches go through the weights together.
-void winograd(Context& cx, const Tensor& x, const float* weights, const Window& window, int side, int64_t block,
-              const Epilogue& epilogue, const Tensor& y);
-
-#ifndef NN2CODE_WITHOUT_WINOGRAD_WEIGHTS
-// Those matrices, made in `slot` on the first call, where the weights file is to stay small. `filter` is packed as for
-// `conv`, and each row of `evaluation` gives one point from a line of taps.
-const float* winograd_weights(Context& cx, const float* filter, int64_t columns, int64_t channels,
-                              const float* evaluation, int side, int width, int slot);
-#endif
+// Patches are `side` pixels wide: 6, or for a 3x3 window 4. Up to `block` of them go through the weights together.
+// Weights are one matrix with a row for each input channel and tap, in that order. They are transformed as they are
+// used, so that only a quarter as much comes from memory. With `shares_weights`, where many blocks repay it, they are
+// all transformed first.
+void winograd(Context& cx, const Tensor& x, const Packed& weights, const Window& window, int side, int64_t block,
+              bool shares_weights, const Epilogue& epilogue, const Tensor& y);
 
 }  // namespace NN2CODE_NAMESPACE

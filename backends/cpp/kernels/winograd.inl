@@ -1,4 +1,4 @@
-// Six points are 0, kA, -kA, kB, -kB and infinity; four are 0, 1, -1 and infinity. The generator has the same.
+// Six points are 0, kA, -kA, kB, -kB and infinity; four are 0, 1, -1 and infinity.
 constexpr float kA = 0.625f, kB = 1.5f, kAA = kA * kA, kBB = kB * kB;
 
 NN2CODE_INLINE void evaluate(Vec (&d)[6]) {
@@ -16,24 +16,25 @@ NN2CODE_INLINE void evaluate(Vec (&d)[4]) {
   d[1] = sum, d[2] = difference;
 }
 
-// Leaves the first `Outputs` values in `m`.
+// Leaves the first `Outputs` values in `m`. Lagrange's factors come in here, where they cost least.
 template <int Outputs>
 NN2CODE_INLINE void interpolate(Vec (&m)[6]) {
+  constexpr float kOfZero = 1 / (kAA * kBB), kOfA = 0.5f / (kAA * (kAA - kBB)), kOfB = 0.5f / (kBB * (kBB - kAA));
   const Vec even_a = m[1] + m[2], odd_a = m[1] - m[2], even_b = m[3] + m[4], odd_b = m[3] - m[4];
-  m[0] = m[0] + even_a + even_b;
+  m[0] = fma(m[0], splat(kOfZero), fma(even_a, splat(kOfA), even_b * splat(kOfB)));
   if constexpr (Outputs == 2) {
-    m[1] = fma(odd_a, splat(kA), fma(odd_b, splat(kB), m[5]));
+    m[1] = fma(odd_a, splat(kOfA * kA), fma(odd_b, splat(kOfB * kB), m[5]));
   } else {
-    m[1] = fma(odd_a, splat(kA), odd_b * splat(kB));
-    m[2] = fma(even_a, splat(kAA), even_b * splat(kBB));
-    m[3] = fma(odd_a, splat(kAA * kA), fma(odd_b, splat(kBB * kB), m[5]));
+    m[1] = fma(odd_a, splat(kOfA * kA), odd_b * splat(kOfB * kB));
+    m[2] = fma(even_a, splat(kOfA * kAA), even_b * splat(kOfB * kBB));
+    m[3] = fma(odd_a, splat(kOfA * kAA * kA), fma(odd_b, splat(kOfB * kBB * kB), m[5]));
   }
 }
 
 template <int Outputs>
 NN2CODE_INLINE void interpolate(Vec (&m)[4]) {
-  m[0] = m[0] + m[1] + m[2];
-  m[1] = m[1] - m[2] + m[3];
+  m[0] = (m[1] + m[2]) * splat(0.5f) - m[0];
+  m[1] = fma(m[1] - m[2], splat(0.5f), m[3]);
 }
 
 // `pixels` is [Side][Side]. Point p goes to `out + p * stride`, which has room for whole vectors.
@@ -95,28 +96,50 @@ auto output_kernel(int side, int64_t outputs) {
   return side == 4 ? transform_output<4, 2> : outputs == 4 ? transform_output<6, 4> : transform_output<6, 2>;
 }
 
-#ifndef NN2CODE_WITHOUT_WINOGRAD_WEIGHTS
-// One panel, with `length` floats for each tap, and as many for each point, `stride` apart.
-void transform_filter(const float* taps, int64_t length, const float* evaluation, int side, int width, float* to,
-                      int64_t stride) {
-  constexpr int kVectors = kPanel / kLanes;
-  for (int64_t i = 0; i < length; i += kPanel) {
-    for (int across = 0; across < side; ++across) {
-      const auto evaluate = [&](int point, const float* first, int64_t step, float* result) NN2CODE_INLINE_LAMBDA {
-        Vec sums[kVectors];
-        for (Vec& sum : sums) sum = zero();
-        for (int tap = 0; tap < width; ++tap) {
-          const Vec factor = splat(evaluation[point * width + tap]);
-          for (int v = 0; v < kVectors; ++v) sums[v] = fma(factor, load(first + tap * step + v * kLanes), sums[v]);
-        }
-        for (int v = 0; v < kVectors; ++v)
-          store(result + v * kLanes, if_less(abs(sums[v]), splat(FLT_MIN), zero(), sums[v]));
-      };
-      float lines[5][kPanel];
-      for (int row = 0; row < width; ++row) evaluate(across, taps + row * width * length + i, length, lines[row]);
-      for (int down = 0; down < side; ++down)
-        evaluate(down, lines[0], kPanel, to + (across * side + down) * stride + i);
+// A line of taps, as a polynomial, at the points `x` and `-x`.
+template <int Width>
+NN2CODE_INLINE void evaluate_pair(const Vec (&taps)[Width], Vec x, Vec square, Vec& at_x, Vec& at_minus_x) {
+  Vec even = fma(taps[Width - 1], square, taps[Width - 3]), odd = taps[Width - 2];
+  if constexpr (Width == 5) even = fma(even, square, taps[0]), odd = fma(odd, square, taps[1]);
+  at_x = fma(odd, x, even), at_minus_x = fma(odd, zero() - x, even);
+}
+
+// Stores a column of taps at all points, `stride` apart.
+template <int Side, int Width>
+NN2CODE_INLINE void store_points(const Vec (&taps)[Width], float* to, int64_t stride) {
+  Vec points[Side];
+  points[0] = taps[0], points[Side - 1] = taps[Width - 1];
+  NN2CODE_UNROLL
+  for (int pair = 1; pair < Side / 2; ++pair) {
+    const float x = Side == 4 ? 1 : pair == 1 ? kA : kB;
+    evaluate_pair(taps, splat(x), splat(x * x), points[2 * pair - 1], points[2 * pair]);
+  }
+  NN2CODE_UNROLL
+  for (int i = 0; i < Side; ++i, to += stride) store(to, points[i]);
+}
+
+// Takes `channels` of one panel to two columns of points: those of 0 and infinity, or the `pair`th of the others.
+template <int Side, int Width>
+void transform_weights(const float* from, int64_t channels, int pair, float* to, int64_t stride) {
+  const Vec x = splat(Side == 4 ? 1 : pair == 1 ? kA : kB), square = x * x;
+  for (int64_t c = 0; c < channels; ++c, from += Width * Width * kPanel, to += kPanel) {
+    NN2CODE_ROLLED
+    for (int lane = 0; lane < kPanel; lane += kLanes) {
+      Vec first[Width], second[Width];
+      NN2CODE_UNROLL
+      for (int i = 0; i < Width; ++i) {
+        Vec taps[Width];
+        NN2CODE_UNROLL
+        for (int j = 0; j < Width; ++j) taps[j] = load(from + (i * Width + j) * kPanel + lane);
+        first[i] = taps[0], second[i] = taps[Width - 1];
+        if (pair) evaluate_pair(taps, x, square, first[i], second[i]);
+      }
+      store_points<Side>(first, to + lane, stride);
+      store_points<Side>(second, to + lane + Side * stride, stride);
     }
   }
 }
-#endif
+
+auto weight_kernel(int side, int64_t width) {
+  return side == 4 ? transform_weights<4, 3> : width == 3 ? transform_weights<6, 3> : transform_weights<6, 5>;
+}

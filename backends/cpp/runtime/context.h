@@ -64,14 +64,6 @@ class Context {
     return *new (memory_.reserve(slots_[index], sizeof(Frame))) Frame;
   }
 
-  // Weights that `fill` works out on the first call, in a slot of their own.
-  template <class Fill>
-  const float* derived(int index, const Fill& fill) {
-    float* weights = reinterpret_cast<float*>(slots_[index].data);
-    if (!slots_[index].is_filled) fill(weights), slots_[index].is_filled = true;
-    return weights;
-  }
-
   // A state, or a value that a loop carries, lives in slot `index` or the next. These two leave `old` as it is.
   // `keep` gives the next value a place there, unless it has one.
   Tensor keep(const Tensor& next, const Tensor& old, int index);

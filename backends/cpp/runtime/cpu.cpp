@@ -92,6 +92,14 @@ bool has_features(const char* features) {
                  features);
 }
 
+// AMD states it, and Intel its ways, lines and sets.
+int64_t l1_bytes() {
+  if (const unsigned size = cpuid(0x80000000).a >= 0x80000005 ? cpuid(0x80000005).c >> 24 : 0)
+    return int64_t{size} << 10;
+  const Registers cache = cpuid(0).a >= 4 ? cpuid(4) : Registers();
+  return (int64_t{cache.b >> 22} + 1) * ((cache.b & 0xfff) + 1) * (int64_t{cache.c} + 1);
+}
+
 int64_t l2_bytes() { return cpuid(0x80000000).a >= 0x80000006 ? int64_t{cpuid(0x80000006).c >> 16} << 10 : 0; }
 #else
 // A feature of Arm, as each system names it.
@@ -126,6 +134,7 @@ bool has_features(const char* features) {
                  features);
 }
 
+int64_t l1_bytes() { return 0; }
 int64_t l2_bytes() { return 0; }
 #endif
 
@@ -188,6 +197,7 @@ Cpu detect_cpu() {
   // A processor that is held below its own set gets the plain integer kernels too.
   cpu.has_dot_product = chosen == best && *chosen->dot_product && processor_has(chosen->dot_product);
   cpu.has_i8mm = cpu.has_dot_product && processor_has("i8mm");
+  cpu.l1_bytes = most(cpu.l1_bytes, l1_bytes());
   cpu.l2_bytes = most(cpu.l2_bytes, l2_bytes());
 #ifdef NN2CODE_NEEDS_DOT_PRODUCT
   if (*chosen->dot_product && !cpu.has_dot_product)

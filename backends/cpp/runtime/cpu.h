@@ -8,8 +8,8 @@ namespace NN2CODE_NAMESPACE {
 struct Cpu {
   Isa isa = Isa::portable;
   bool has_dot_product = false;
-  bool has_i8mm = false;         // Arm's products of small matrices of bytes
-  int64_t l2_bytes = 256 << 10;  // of one core
+  bool has_i8mm = false;                              // Arm's products of small matrices of bytes
+  int64_t l1_bytes = 32 << 10, l2_bytes = 256 << 10;  // of one core
 };
 
 // The features are named as GCC and Clang name them, with commas between.

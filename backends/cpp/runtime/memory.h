@@ -9,7 +9,7 @@ struct Block {
   char* data = nullptr;
   int64_t bytes = 0;
   char* allocation = nullptr;  // set if it came from the heap
-  bool is_ring = false, is_filled = false;
+  bool is_ring = false;
   bool is_on_device = false;  // such a block is released through its `Memory`
 
   bool holds(const void* address) const {

@@ -47,6 +47,9 @@ NN2CODE_INLINE Vec abs(Vec x) { return {_mm256_andnot_ps(_mm256_set1_ps(-0.0f), 
 NN2CODE_INLINE Vec if_less(Vec a, Vec b, Vec yes, Vec no) {
   return {_mm256_blendv_ps(no.v, yes.v, _mm256_cmp_ps(a.v, b.v, _CMP_LT_OQ))};
 }
+NN2CODE_INLINE unsigned nonzero_lanes(Vec x) {
+  return static_cast<unsigned>(_mm256_movemask_ps(_mm256_cmp_ps(x.v, _mm256_setzero_ps(), _CMP_NEQ_UQ)));
+}
 NN2CODE_INLINE Vec at_least(Vec x, Vec bound) { return {_mm256_max_ps(bound.v, x.v)}; }
 NN2CODE_INLINE Vec at_most(Vec x, Vec bound) { return {_mm256_min_ps(bound.v, x.v)}; }
 NN2CODE_INLINE Vec best_of(Vec best, Vec x) { return {_mm256_max_ps(x.v, best.v)}; }

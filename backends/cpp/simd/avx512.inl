@@ -38,6 +38,8 @@ NN2CODE_INLINE Vec abs(Vec x) { return {_mm512_abs_ps(x.v)}; }
 NN2CODE_INLINE Vec if_less(Vec a, Vec b, Vec yes, Vec no) {
   return {_mm512_mask_blend_ps(_mm512_cmp_ps_mask(a.v, b.v, _CMP_LT_OQ), no.v, yes.v)};
 }
+// A bit for each lane; NaN counts. Only the wide sets have it.
+NN2CODE_INLINE unsigned nonzero_lanes(Vec x) { return _mm512_cmp_ps_mask(x.v, _mm512_setzero_ps(), _CMP_NEQ_UQ); }
 NN2CODE_INLINE Vec at_least(Vec x, Vec bound) { return {_mm512_max_ps(bound.v, x.v)}; }
 NN2CODE_INLINE Vec at_most(Vec x, Vec bound) { return {_mm512_min_ps(bound.v, x.v)}; }
 NN2CODE_INLINE Vec best_of(Vec best, Vec x) { return {_mm512_max_ps(x.v, best.v)}; }

@@ -6,18 +6,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from nn2code.backends.cpp.tuning.sizes import PANEL, tuning_for
+from nn2code.backends.cpp.tuning.zeros import skips_zeros
 from nn2code.backends.machines import Machine
 from nn2code.backends.schedule.arena import aligned
 from nn2code.mir import Dim, Node, Value, ops
 from nn2code.mir.dims import bounds, ceil_div, maximum, minimum, product
 from nn2code.mir.ops.windows import Filtered
-from nn2code.mir.types import FLOAT32
+from nn2code.mir.types import FLOAT16, FLOAT32
 
 _PATCH_SIDES = {3: (6, 4), 5: (6,)}
-# A rough processor, to choose by: multiply-adds and bytes of weights a cycle, and cycles to transform one value.
-_MULTIPLY_ADDS, _WEIGHT_BYTES, _TRANSFORM = 16, 6, 0.5
+# A rough processor, to choose by: multiply-adds and bytes of weights a cycle, and cycles to transform one value and
+# one weight.
+_MULTIPLY_ADDS, _WEIGHT_BYTES, _TRANSFORM, _WEIGHT_TRANSFORM = 16, 6, 0.5, 0.2
+_MOST_SHARED_BYTES = 10 << 20
 _GUESSED_SIZE = 32
 _WORTHWHILE = 0.85
+_AFTER_SKIPPING = 0.75
 _PIXELS_AT_A_TIME = 48
 _WINDOW_OVERHEAD = 20
 
@@ -25,13 +29,15 @@ _WINDOW_OVERHEAD = 20
 @dataclass(frozen=True)
 class Choice:
     method: str
-    """The kernel: "conv", "conv_transpose", "depthwise", "winograd", "matmul", "matvec", or "matmul_or_matvec" where
-    the number of rows is open."""
+    """The kernel: "conv", "conv_transpose", "depthwise", "winograd", "matmul", "matvec", "matmul_or_matvec" where
+    the number of rows is open, "sparse_conv" or "sparse_matmul"."""
     workspace: Dim = 0
     side: int = 0
     """Of Winograd's patches."""
     block: int = 0
     """How many of those are transformed together."""
+    shared: int = 0
+    """The bytes of its weights, if they are all transformed before the first patch."""
 
 
 def choose(node: Node, machine: Machine, *, has_plain_rows: bool = True) -> Choice:
@@ -44,10 +50,14 @@ def choose(node: Node, machine: Machine, *, has_plain_rows: bool = True) -> Choi
             return Choice("matvec")
         locator = tuning_for(machine).max_tile_rows * 8
         workspace = _product_workspace(machine, weights, weights.shape[-2], weights.shape[-1], locator, is_packed)
+        if has_plain_rows and weights.rank == 2 and skips_zeros(node, machine):
+            return _sparse(
+                "sparse_matmul", node, machine, workspace + aligned(_line_locator_bytes(machine, weights.shape[0]))
+            )
         return Choice("matmul_or_matvec" if may_be_row and not isinstance(rows, int) else "matmul", workspace)
     if _has_a_filter_a_channel(node):
         return Choice("depthwise", _depthwise_workspace(weights))
-    if side := _patch_side(node):
+    if side := _patch_side(node, machine):
         return _winograd(node, side, machine)
     depth, columns, locator = (
         product(weights.shape[1:]),
@@ -55,7 +65,15 @@ def choose(node: Node, machine: Machine, *, has_plain_rows: bool = True) -> Choi
         _locator_bytes(machine, weights),
     )
     workspace = _product_workspace(machine, weights, depth, columns, locator, weights.data is not None)
+    if skips_zeros(node, machine):
+        return _sparse("sparse_conv", node, machine, workspace)
     return Choice("conv_transpose" if isinstance(op, ops.ConvTranspose) else "conv", workspace)
+
+
+def _sparse(method: str, node: Node, machine: Machine, dense_workspace: Dim) -> Choice:
+    tuning, widened = tuning_for(machine), 64 * (node.inputs[1].dtype != FLOAT32)
+    own = (tuning.sparse_rows + widened) * tuning.sparse_columns * 4 + (tuning.sparse_rows + 6) * 8
+    return Choice(method, maximum(own, dense_workspace))
 
 
 def block_workspace(node: Node, machine: Machine) -> Dim:
@@ -101,50 +119,70 @@ def _locator_bytes(machine: Machine, weights: Value) -> int:
     return taps * (rows + 1) * 8 + window[-1] * channels * 4 + edges
 
 
+def _line_locator_bytes(machine: Machine, depth: Dim) -> int:
+    assert isinstance(depth, int)
+    return (tuning_for(machine).max_tile_rows + 1) * 8 + depth * 4
+
+
 def _depthwise_workspace(weights: Value) -> Dim:
     taps = product(weights.shape[1:])
     vectors = 1 if weights.dtype == FLOAT32 else 1 + taps
     return ceil_div(weights.shape[0], PANEL) * PANEL * 4 * vectors + taps * 72
 
 
-def _patch_side(node: Node) -> int | None:
+def _patch_side(node: Node, machine: Machine) -> int | None:
     """The best side of a patch, or None where a direct convolution is about as fast as Winograd's method."""
     op, (x, weights) = node.op, node.inputs
-    if not isinstance(op, ops.Conv) or weights.data is None or weights.dtype != FLOAT32 or x.rank != 4:
+    if not isinstance(op, ops.Conv) or weights.data is None or x.rank != 4:
+        return None
+    if machine.computes_halves and not machine.dispatches and weights.dtype == FLOAT16:
         return None
     outputs, height, width, channels = weights.data.shape
     is_plain = op.groups == 1 and {*op.strides, *op.dilations} == {1}
     if not is_plain or height != width or width not in _PATCH_SIDES or channels < 8:
         return None
-    batch, *sizes = (
-        size if isinstance(size, int) else _GUESSED_SIZE if axis else 1
-        for axis, size in enumerate(node.output.shape[:3])
-    )
     matrix = channels * (outputs + -outputs % PANEL)
-
-    def cycles(points: int, rows: int) -> float:
-        return points * matrix * max(rows / _MULTIPLY_ADDS, 4 / _WEIGHT_BYTES)
+    fetching = width * width * matrix * weights.dtype.itemsize / _WEIGHT_BYTES
 
     def winograd_cycles(side: int) -> float:
-        patches = batch * math.prod(-(-size // (side + 1 - width)) for size in sizes)
-        return cycles(side * side, patches) + patches * side * side * (channels + outputs) * _TRANSFORM
+        patches = _patches(node, side)
+        products = side * side * matrix * max(patches, 6) / _MULTIPLY_ADDS + fetching / 2
+        return products + side * side * (matrix * _WEIGHT_TRANSFORM + patches * (channels + outputs) * _TRANSFORM)
 
     side = min(_PATCH_SIDES[width], key=winograd_cycles)
-    is_faster = winograd_cycles(side) < _WORTHWHILE * cycles(width * width, batch * sizes[0] * sizes[1])
+    pixels = math.prod(_guessed_shape(node.output)[:3])
+    direct = width * width * matrix * pixels / _MULTIPLY_ADDS * (_AFTER_SKIPPING if skips_zeros(node, machine) else 1)
+    is_faster = winograd_cycles(side) < _WORTHWHILE * max(direct, fetching)
     return side if is_faster and np.isfinite(weights.data).all() else None
 
 
 def _winograd(node: Node, side: int, machine: Machine) -> Choice:
-    data, columns = node.inputs[1].data, tuning_for(machine).winograd_columns
+    data, tuning = node.inputs[1].data, tuning_for(machine)
     assert data is not None
+    outputs, width, _, channels = data.shape
+    points, columns, depth = side * side, tuning.winograd_columns, channels + -channels % PANEL
+    patches = _patches(node, side)
+    shared = 4 * points * ((outputs + -outputs % PANEL) * channels + PANEL)
     # Small weights stay in a cache, so the patches should too. Large ones should be read as seldom as possible.
-    block = 54 if side * side * data[:, 0, 0].nbytes > 2 << 20 else 24
-    batch, *sizes = node.output.shape[:3]
-    patches = batch * product(ceil_div(size, side + 1 - data.shape[1]) for size in sizes)
-    block = min(block, patches) if isinstance(patches, int) and patches else block
-    depth = data.shape[-1] + -data.shape[-1] % PANEL
-    workspace = 64 + 4 * (side * side * (block * (depth + columns) + 2 * PANEL) + depth + columns)
-    return Choice("winograd", workspace, side, block)
+    block = 54 if shared > 2 << 20 else 24
+    if shared > _MOST_SHARED_BYTES or patches <= 2 * 54:
+        block, shared = 54, 0
+    if all(isinstance(size, int) for size in node.output.shape):
+        block = max(min(block, patches), 1)
+    piece = -(-channels // -(-channels // tuning.winograd_channels))
+    weights = 2 * side * (piece * columns + PANEL) + (data.dtype != FLOAT32) * piece * width * width * PANEL
+    workspace = 64 + 4 * (points * (block * (depth + columns) + 2 * PANEL) + depth + columns + weights)
+    return Choice("winograd", workspace, side, block, shared)
+
+
+def _guessed_shape(image: Value) -> list[int]:
+    return [size if isinstance(size, int) else _GUESSED_SIZE if axis else 1 for axis, size in enumerate(image.shape)]
+
+
+def _patches(node: Node, side: int) -> int:
+    batch, *sizes, _ = _guessed_shape(node.output)
+    outputs = side + 1 - _guessed_shape(node.inputs[1])[1]
+    return batch * math.prod(-(-size // outputs) for size in sizes)
 
 
 def is_worth_pipelining(x: Value, machine: Machine) -> bool:
@@ -157,7 +195,7 @@ def can_pipeline(node: Node, machine: Machine) -> bool:
     """A dense convolution in a pipeline reads its weights again for every few lines."""
     weights = node.inputs[1].data
     is_small = weights is not None and weights.size * 4 <= machine.l2_bytes * 5 // 16
-    return is_small and not _patch_side(node)
+    return is_small and not _patch_side(node, machine)
 
 
 def pipeline_lines(width: Dim) -> int:

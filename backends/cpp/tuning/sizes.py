@@ -24,6 +24,9 @@ class Tuning:
     largest_block_bytes: int = _size("of the weights that stay in the L2 cache while rows pass", 256 << 10)
     most_channels_in_runs: int = _size("up to these, a window's neighbouring taps are read as one", 32)
     winograd_columns: int = _size("outputs that are interpolated together", 64)
+    winograd_channels: int = _size("inputs whose weights are transformed together, at most", 64)
+    sparse_rows: int = _size("that pass the same weights where zeros are skipped, at most", 200)
+    sparse_columns: int = _size("of those weights, at most", 128)
 
     strip: int = _size("columns of blocks of weights that lie together", STRIP)
     byte_piece_bytes: int = _size("of 32 inputs that are rounded for those, with their scale and sums", 48)
