@@ -29,7 +29,7 @@ from nn2code.backends.schedule.steps import Plan, schedule
 from nn2code.backends.schedule.storage import Storage
 from nn2code.backends.weights import Weights, WeightsFile
 from nn2code.mir import Module, Problems
-from nn2code.mir.passes import appends, blocks, precision, reshapes
+from nn2code.mir.passes import appends, blocks, hoisting, precision, reshapes
 from nn2code.mir.passes.rewriting import Rules
 from nn2code.mir.verifier import verify
 
@@ -59,6 +59,8 @@ def stages(module: Module, options: TargetOptions) -> Iterator[tuple[str, Module
     module = appends.histories_first(module)
     yield "histories", module
     module = yield from lowered(module, options, first=narrow_ops.rule)
+    module = hoisting.run(module)
+    yield "hoisting", module
     module = blocks.tie_embeddings(module)
     yield "ties", module
     module = appends.run(module)

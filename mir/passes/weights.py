@@ -59,6 +59,15 @@ def fold_scale_or_shift(b: Rewriter, op: ops.Elementwise, *operands: Value) -> V
     return b.apply("add", y, bias) if bias else y
 
 
+@rule(ops.Conv)
+def single_tap_as_scale(b: Rewriter, op: ops.Conv, x: Value, weights: Value) -> Value | None:
+    """TFLite writes a lone batch norm as a depthwise convolution."""
+    is_plain = {*op.strides} == {1} and {*op.padding_before, *op.padding_after} == {0} and weights.dtype == x.dtype
+    if is_plain and weights.data is not None and weights.data.size == op.groups == x.shape[-1]:
+        return b.apply("mul", x, b.reshape(weights, (-1,)))
+    return None
+
+
 @rule(ops.Elementwise)
 def drop_identity(b: Rewriter, op: ops.Elementwise, *operands: Value) -> Value | None:
     neutral = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}.get(op.fn)

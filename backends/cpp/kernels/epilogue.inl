@@ -9,6 +9,27 @@ NN2CODE_INLINE void update(const Stored& y, F f) {
   }
 }
 
+// Calls `f(vector, first, second)`, with the values that two tables hold for each lane's channel. Vectors run on from
+// one short pixel into the next: a load there would wait for the partial store before it.
+template <class F>
+NN2CODE_INLINE void update_by_channel(const Stored& y, const float* first, const float* second, F f) {
+  constexpr int64_t kMostChannels = 8 * kLanes;
+  const int64_t channels = y.channels;
+  first += y.first_channel, second += y.first_channel;
+  if (y.stride != channels || channels % kLanes == 0 || channels > kMostChannels || y.pixels < 4) {
+    return update(y, [=](Vec x, int64_t, int64_t i, auto) { return f(x, load(first + i), load(second + i)); });
+  }
+  float tables[2][kMostChannels + kLanes];
+  for (int64_t i = 0, channel = 0; i < channels + kLanes; ++i, channel = channel + 1 < channels ? channel + 1 : 0)
+    tables[0][i] = first[channel], tables[1][i] = second[channel];
+  float* data = y.data;
+  int64_t channel = 0;
+  each_vector(y.pixels * channels, [&, step = kLanes % channels](int64_t i, auto lanes) NN2CODE_INLINE_LAMBDA {
+    store(data + i, f(load(data + i, lanes), load(tables[0] + channel), load(tables[1] + channel)), lanes);
+    channel += channel + step < channels ? step : step - channels;
+  });
+}
+
 template <Vec (*F)(Vec)>
 void activate(const Stored& y) {
   const bool is_dense = y.stride == y.channels;
@@ -22,9 +43,7 @@ void apply_tail(const Epilogue& e, const Stored& y) {
     case Activation::none:
       break;
     case Activation::prelu:
-      update(y, [slopes = e.slopes + y.first_channel](Vec x, int64_t, int64_t i, auto) {
-        return prelu(x, load(slopes + i));
-      });
+      update_by_channel(y, e.slopes, e.slopes, [](Vec x, Vec slope, Vec) { return prelu(x, slope); });
       break;
     case Activation::sigmoid:
       activate<sigmoid>(y);
@@ -45,13 +64,13 @@ void apply_tail(const Epilogue& e, const Stored& y) {
       activate<gelu_tanh>(y);
       break;
   }
-  if (e.scales) {
-    const float *scales = e.scales + y.first_channel, *shifts = e.shifts + y.first_channel;
-    update(y, [=](Vec x, int64_t, int64_t i, auto) { return fma(x, load(scales + i), load(shifts + i)); });
-  }
+  if (e.scales)
+    update_by_channel(y, e.scales, e.shifts, [](Vec x, Vec scale, Vec shift) { return fma(x, scale, shift); });
   if (e.late) {
     const float* other = e.late + y.first_pixel * e.residual_pitch + y.first_channel;
     const int64_t stride = y.pixel_step * e.residual_pitch;
-    update(y, [=](Vec x, int64_t pixel, int64_t i, auto lanes) { return x + load(other + pixel * stride + i, lanes); });
+    const bool is_dense = y.stride == y.channels && stride == y.channels;
+    update(is_dense ? Stored{y.data, 0, 0, 0, 1, 0, y.pixels * y.channels} : y,
+           [=](Vec x, int64_t pixel, int64_t i, auto lanes) { return x + load(other + pixel * stride + i, lanes); });
   }
 }

@@ -211,3 +211,8 @@ def test_random_chains_of_reshaping_ops_keep_their_values(data):
     y = net("Identity", y)
     got = Interpreter(passes.optimise(read(net.output(y).model)))(net.inputs)
     corpus.assert_matches(got, {y: want}, 0, 0)
+
+
+def test_a_depthwise_convolution_of_one_tap_is_a_scale(net):
+    x = net("Conv", net.input(1, 3, 1, 9), net.filter(5, 3, 1, 3))
+    assert left(net, net("Conv", x, net.random(5, 1, 1, 1), group=5)).count("Conv") == 1
