@@ -7,7 +7,7 @@ import weakref
 _gate = threading.RLock()
 _turns: "weakref.WeakSet[Turn]" = weakref.WeakSet()
 _held: "list[Turn]" = []
-_is_forking = False
+is_forking = False
 
 
 class Turn:
@@ -18,26 +18,26 @@ class Turn:
 
     def next(self) -> "threading.RLock":
         """The lock. A waiting fork goes first, or a thread that calls in a loop would keep it waiting."""
-        if _is_forking:
+        if is_forking:
             with _gate:
                 pass
         return self.lock
 
 
 def _before_fork() -> None:
-    global _is_forking
+    global is_forking
     _gate.acquire()
-    _is_forking = True
+    is_forking = True
     for turn in list(_turns):
         turn.lock.acquire()
         _held.append(turn)
 
 
 def _after_fork() -> None:
-    global _is_forking
+    global is_forking
     while _held:
         _held.pop().lock.release()
-    _is_forking = False
+    is_forking = False
     _gate.release()
 
 

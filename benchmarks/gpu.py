@@ -26,6 +26,7 @@ import torch_networks
 
 import nn2code
 from nn2code.backends.cpp import loader
+from nn2code.backends.cpp.arguments import DTYPE_NUMBERS, CTensor
 from nn2code.backends.cuda import build
 from nn2code.backends.manifest import Manifest
 
@@ -46,12 +47,12 @@ def ours(folder: Path, inputs: Sequence[torch.Tensor], result: torch.Tensor | No
     library = build.build_library(folder, manifest, build.gpu_architecture())
     model = loader.LibraryModel(library, folder, manifest, 1, stream=torch.cuda.current_stream().cuda_stream)
 
-    def described(x: torch.Tensor) -> loader.CTensor:
-        dtype = loader.DTYPE_NUMBERS[str(x.dtype).removeprefix("torch.")]
-        return loader.CTensor(x.data_ptr(), dtype, x.ndim, (ctypes.c_int64 * x.ndim)(*x.shape), None, 1)
+    def described(x: torch.Tensor) -> CTensor:
+        dtype = DTYPE_NUMBERS[str(x.dtype).removeprefix("torch.")]
+        return CTensor(x.data_ptr(), dtype, x.ndim, (ctypes.c_int64 * x.ndim)(*x.shape), None, 1)
 
-    given = (loader.CTensor * len(inputs))(*map(described, inputs))
-    wanted = loader.CTensor(on_device=1) if result is None else described(result)
+    given = (CTensor * len(inputs))(*map(described, inputs))
+    wanted = CTensor(on_device=1) if result is None else described(result)
     return lambda: model._check(model._call(model._handle, 0, given, ctypes.byref(wanted)))
 
 

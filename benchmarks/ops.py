@@ -1,6 +1,7 @@
 """Checks single ops, times them from Python beside ONNX Runtime, and prints the worst first.
 
 A ratio is ONNX Runtime's time divided by nn2code's. Another seed gives other shapes.
+The name "call" times a call alone.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import engines
 import models
 import numpy as np
 import onnx
+import tflite_models
 from op_problems import PROBLEMS, Net
 from run import time_in_turns
 
@@ -36,6 +38,22 @@ def measure(name: str, arguments: argparse.Namespace, scratch: Path) -> list[flo
     for key, want in runs["peer"]().items():
         models.corpus.assert_matches({key: got[key]}, {key: want}, 0, 1e-3 * float(np.abs(want).max()))
     return list(time_in_turns(runs, arguments.rounds).values())
+
+
+def print_call_costs(arguments: argparse.Namespace, scratch: Path) -> None:
+    """Of a model that does next to nothing: it adds 16 numbers to its input."""
+    net, lite = Net(), tflite_models.Net()
+    x, bias = net.random(2, 1, 16)
+    onnx.save(net.output(net("Add", net.input(data=x), bias)).model, scratch / "model.onnx")
+    lite.op("ADD", [lite.input(x), bias], lite.output(np.float32))
+    nn2code.convert(scratch / "model.onnx", scratch / "out", machine=arguments.machine)
+    runs = {
+        engines.OURS: engines.ours(scratch / "out", net.inputs, 1),
+        engines.ONNX_RUNTIME: engines.onnx_runtime(scratch / "model.onnx", net.inputs, 1),
+        engines.LITERT: engines.lite_rt(lite.save(scratch), lite.feeds, 1),
+    }
+    times = time_in_turns(runs, 3 * arguments.rounds)
+    print("A call, in microseconds:", ", ".join(f"{engine} {time * 1e3:.2f}" for engine, time in times.items()))
 
 
 def main() -> None:
@@ -61,6 +79,9 @@ def main() -> None:
     if ratios := [row[0] for row in rows]:
         slow = sum(ratio < SLOW for ratio in ratios)
         print(f"{len(ratios)} ops: a geometric mean of {statistics.geometric_mean(ratios):.2f}; {slow} under {SLOW}")
+    if "call".startswith(tuple(arguments.names) or ""):
+        with tempfile.TemporaryDirectory() as scratch:
+            print_call_costs(arguments, Path(scratch))
     sys.exit(len(rows) < len(names))
 
 

@@ -8,9 +8,9 @@ from nn2code.backends.c.emitters import emits
 from nn2code.backends.c.program import Recorded
 from nn2code.backends.c.windows import bytes_of, fixed
 from nn2code.backends.c.writer import Writer
+from nn2code.backends.cpp.arguments import DTYPE_NUMBERS
 from nn2code.backends.cpp.dump import numbered
 from nn2code.backends.cpp.function import described
-from nn2code.backends.cpp.loader import DTYPE_NUMBERS
 from nn2code.backends.names import short_name
 from nn2code.backends.schedule.blocks import blocks_of
 from nn2code.backends.schedule.steps import Schedule, Step

@@ -125,3 +125,11 @@ def scatter_by_whole_indices(b: Builder, op: ops.ScatterElements, x: Value, indi
 @rule(ops.Bitcast)
 def bitcast_as_copy(b: Builder, op: ops.Bitcast, x: Value) -> Value:
     return b.add(CopyBits(op.dtype), x)
+
+
+@rule(ops.Fourier)
+def whole_complex_fourier(b: Builder, op: ops.Fourier, x: Value) -> Value | None:
+    if x.shape[-1] == 2 and not op.onesided:
+        return None
+    y = b.add(ops.Fourier(), b.pad(x, [0] * x.rank, [0] * (x.rank - 1) + [2 - x.shape[-1]]))
+    return b.narrow(y, -2, 0, x.shape[-2] // 2 + 1) if op.onesided else y

@@ -14,8 +14,8 @@ from typing import IO
 
 import numpy as np
 
+from nn2code.backends.cpp.arguments import DTYPE_NUMBERS
 from nn2code.backends.cpp.build import Toolchain, compile_all
-from nn2code.backends.cpp.loader import DTYPE_NUMBERS
 from nn2code.backends.cpp.sources import LIBRARY
 from nn2code.backends.manifest import Manifest
 from nn2code.backends.model import Model

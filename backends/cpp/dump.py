@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nn2code.backends.cpp.loader import DTYPE_NUMBERS
+from nn2code.backends.cpp.arguments import DTYPE_NUMBERS
 from nn2code.mir import Error, Graph, Value
 
 _LINE = re.compile(rb"@nn2code (run|tensor|data) ([0-9a-f ]*)")

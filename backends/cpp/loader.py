@@ -1,41 +1,25 @@
 """Calls a built folder's C interface through ctypes."""
 
 import ctypes
-import math
 import os
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
+from numpy import ndarray
+from numpy.typing import ArrayLike
 
+from nn2code.backends import turns
+from nn2code.backends.cpp.arguments import Arguments
 from nn2code.backends.cpp.build import Toolchain, build_library, is_arm
-from nn2code.backends.manifest import Manifest, PortInfo, SignatureInfo
-from nn2code.backends.model import LARGE_OUTPUT_BYTES, Model
+from nn2code.backends.manifest import Manifest
+from nn2code.backends.model import Model
 from nn2code.mir import Error
 
-_NUMBERED = (
-    """- float32 uint8 int8 uint16 int16 int32 int64 - bool float16 float64 uint32 uint64 - - bfloat16""".split()
-)
-DTYPE_NUMBERS = {name: number for number, name in enumerate(_NUMBERED) if name != "-"}
-_Sizes = ctypes.POINTER(ctypes.c_int64)
 _Observer = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_char_p)
-
-
-_NOTHING, _CACHE_LINE = np.empty(0), 64
-
-
-class CTensor(ctypes.Structure):
-    _fields_ = [
-        ("data", ctypes.c_void_p),
-        ("dtype", ctypes.c_int32),
-        ("rank", ctypes.c_int32),
-        ("shape", _Sizes),
-        ("strides", _Sizes),
-        ("on_device", ctypes.c_int32),
-    ]
 
 
 class COptions(ctypes.Structure):
@@ -51,65 +35,6 @@ class COptions(ctypes.Structure):
     ]
 
 
-class _Input:
-    """ctypes is slow beside a small model, so this and `_Output` redo only what has changed since the last run."""
-
-    def __init__(self, tensor: CTensor, port: PortInfo) -> None:
-        self._tensor, self._sizes = tensor, (ctypes.c_int64 * len(port.shape))()
-        self._shape: tuple[int, ...] | None = None
-        tensor.dtype, tensor.rank, tensor.shape = DTYPE_NUMBERS[port.dtype], len(port.shape), self._sizes
-
-    def point_at(self, array: np.ndarray) -> np.ndarray:
-        """Gives the array that must outlive the run."""
-        if not (array.flags.c_contiguous and array.flags.aligned):
-            array = array.copy()
-        if array.shape != self._shape:
-            self._sizes[:], self._shape = list(array.shape), array.shape
-        self._tensor.data = array.ctypes.data
-        return array
-
-
-class _Output:
-    def __init__(self, tensor: CTensor, port: PortInfo) -> None:
-        self._tensor, self._dtype, self._is_open = tensor, np.dtype(port.dtype), None in port.shape
-        self._address, self._view = -1, _NOTHING
-        self._shape = tuple(size or 0 for size in port.shape)
-        self._bytes = math.prod(self._shape) * self._dtype.itemsize
-        self.is_large = self._bytes >= LARGE_OUTPUT_BYTES
-        if self.is_large:
-            self._sizes = (ctypes.c_int64 * len(self._shape))(*self._shape)
-            tensor.dtype, tensor.rank, tensor.shape = DTYPE_NUMBERS[port.dtype], len(self._shape), self._sizes
-
-    def offer(self) -> None:
-        """New memory for a large one, in which the model computes it."""
-        memory = np.empty(self._bytes + _CACHE_LINE, np.uint8)
-        skipped = -(address := memory.ctypes.data) % _CACHE_LINE
-        self._view, self._tensor.data = np.ndarray(self._shape, self._dtype, memory, skipped), address + skipped
-
-    def take(self) -> np.ndarray:
-        if self.is_large:
-            filled, self._view = self._view, _NOTHING
-            return filled
-        tensor = self._tensor
-        if self._is_open or tensor.data != self._address:
-            shape, self._address = tensor.shape[: tensor.rank], tensor.data
-            memory = (ctypes.c_char * (math.prod(shape) * self._dtype.itemsize)).from_address(tensor.data or 0)
-            self._view = np.ndarray(shape, self._dtype, memoryview(memory))
-        tensor.data = None  # asks for a view again
-        return self._view.copy()
-
-
-class _Call:
-    """One signature's arguments, kept from run to run."""
-
-    def __init__(self, signature: SignatureInfo) -> None:
-        self.input_tensors = (CTensor * len(signature.inputs))()
-        self.output_tensors = (CTensor * len(signature.outputs))()
-        self.inputs = list(map(_Input, self.input_tensors, signature.inputs))
-        self.outputs = list(map(_Output, self.output_tensors, signature.outputs))
-        self.large_outputs = [output for output in self.outputs if output.is_large]
-
-
 class LibraryModel(Model):
     def __init__(self, library: Path, folder: Path, manifest: Manifest, threads: int | None, **more: int) -> None:
         """`more` are further fields of `nn2code_options`."""
@@ -122,12 +47,34 @@ class LibraryModel(Model):
             functions[f"{manifest.name}_{verb}"] for verb in ("create", "run", "reset", "observe", "destroy", "error")
         )
         self._error.restype = ctypes.c_char_p
-        self._calls = list(map(_Call, manifest.signatures))
         self._handle = ctypes.c_void_p()
         weights = os.fsencode(folder / f"{manifest.name}.weights")
         options = COptions(ctypes.sizeof(COptions), threads or 0, weights, **more)
         self._check(self._create(ctypes.byref(options), ctypes.byref(self._handle)))
         weakref.finalize(self, _destroy, destroy, self._handle, os.getpid()).atexit = False
+        lend = getattr(functions, f"{manifest.name}_lend", None)  # older folders and other targets have none
+        self._arguments = [
+            Arguments(each, number, self._call, self._handle, lend) for number, each in enumerate(manifest.signatures)
+        ]
+
+    def __call__(self, inputs: Mapping[str, ArrayLike], signature: str | None = None) -> dict[str, np.ndarray]:
+        """Arrays like the last run's need no further checks. For a small model, each line here counts."""
+        arguments = self._arguments[0 if signature is None else self._signature(signature)]
+        with self._turn.next() if turns.is_forking else self._turn.lock:
+            for name, shape, dtype, put in arguments.feeds:
+                x = inputs.get(name)
+                if type(x) is not ndarray or x.dtype is not dtype or x.shape != shape:
+                    break
+                put(..., x)
+            else:
+                if len(inputs) == arguments.input_count:
+                    if arguments.run():
+                        self._check(1)
+                    results = {}
+                    for name, take in arguments.results:
+                        results[name] = take()
+                    return results
+        return super().__call__(inputs, signature)
 
     def reset(self) -> None:
         with self._turn.next():
@@ -138,12 +85,10 @@ class LibraryModel(Model):
             raise Error(self._error().decode(errors="replace"))
 
     def _run(self, signature: int, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        call = self._calls[signature]
-        inputs = list(map(_Input.point_at, call.inputs, inputs))
-        for output in call.large_outputs:
-            output.offer()
-        self._check(self._call(self._handle, signature, call.input_tensors, call.output_tensors))
-        return list(map(_Output.take, call.outputs))
+        arguments = self._arguments[signature]
+        arguments.feed(inputs)
+        self._check(arguments.run())
+        return [take() for _, take in arguments.results]
 
     def _profile(self, signature: int, inputs: list[np.ndarray]) -> dict[str, float]:
         marks: list[tuple[float, bytes | None, float]] = []

@@ -60,8 +60,8 @@ class Writer(CodeWriter):
         """The inputs of nested graphs, and what they stand for."""
         self.carried_slots: dict[Value, int] = {}
         """The first of the two slots of each state, and of each value that a loop carries."""
-        self.results: dict[Value, int] = {}
-        """The tensors that lie in an output of the caller's if there is one, and its number."""
+        self.results: dict[Value, tuple[int, bool]] = {}
+        """The tensors that may lie in the caller's memory; see `direct_results`."""
         self.recorded: list[Value] = []
         self._is_started = False
         self._names: dict[Value, str] = {}
@@ -242,7 +242,9 @@ class Writer(CodeWriter):
                 return f"inputs[{index}]"
             owner = self.memory if home == "arena" else "cx."
             own = f"{owner}{home}({dtype_tag(value.dtype)}, {self.text(value.shape)}, {index})"
-            return f"nn::Instance::result(cx, {self.results[value]}, {own})" if value in self.results else own
+            if value not in self.results:
+                return own
+            return f"nn::Instance::result(cx, {', '.join(map(self.text, self.results[value]))}, {own})"
         whole, shape = self.tensor(part.whole), self.text(value.shape)
         if part.carried:
             return f"cx.extend({whole}, {shape}, {self.carried_slots[part.carried]})"

@@ -5,18 +5,22 @@ from nn2code.backends.model import LARGE_OUTPUT_BYTES
 from nn2code.backends.schedule.steps import Schedule, Step
 from nn2code.backends.schedule.storage import Storage
 from nn2code.mir import Value, ops
+from nn2code.mir.dims import at_most
 
 
-def direct_results(schedule: Schedule, storage: Storage, outputs: int) -> dict[Value, int]:
-    """The owners of their buffers, with each output's number. A run that fails must have written to none."""
+def direct_results(schedule: Schedule, storage: Storage, outputs: int) -> dict[Value, tuple[int, bool]]:
+    """The owners of their buffers, with each output's number, and whether the run is sure to succeed by then.
+
+    A run that fails must have written to no output, but may have to memory that was only lent.
+    """
     last_risk = max(
         (storage.times[step][1] - _fails_early(step) for step in schedule.steps if _may_fail(step)), default=0
     )
-    found: dict[Value, int] = {}
+    found: dict[Value, tuple[int, bool]] = {}
     for number, y in enumerate(schedule.graph.outputs[:outputs]):
         buffer, size = storage.buffer_of(y), y.type.size * y.dtype.itemsize
-        if buffer and isinstance(size, int) and buffer.bytes == size >= LARGE_OUTPUT_BYTES and buffer.first > last_risk:
-            found.setdefault(buffer.owner, number)
+        if buffer and buffer.bytes == size and not at_most(size, LARGE_OUTPUT_BYTES - 1):
+            found.setdefault(buffer.owner, (number, buffer.first > last_risk))
     return found
 
 

@@ -9,21 +9,20 @@ from nn2code.mir.layers import widened
 from nn2code.mir.types import FLOAT64
 
 
-def _fitted(b: Builder, x: Value, length: Dim) -> Value:
-    """A real or complex signal as a complex one, cut or filled up with zeros."""
+def _fitted(b: Builder, x: Value, length: Dim, parts: int = 2) -> Value:
+    """A real or complex signal with so many parts, cut or filled up with zeros."""
     x = b.narrow(x, -2, 0, minimum(x.shape[-2], length))
-    return b.pad(x, [0] * x.rank, [0] * (x.rank - 2) + [length - x.shape[-2], 2 - x.shape[-1]])
+    return b.pad(x, [0] * x.rank, [0] * (x.rank - 2) + [length - x.shape[-2], parts - x.shape[-1]])
 
 
 def _transform(b: Builder, x: Value, length: Dim, *, inverse: bool, onesided: bool) -> Value:
-    if inverse and onesided:
+    if not inverse:
+        return b.add(ops.Fourier(onesided), _fitted(b, x, length, 1 if x.shape[-1] == 1 else 2))
+    if onesided:
         half = _fitted(b, x, length // 2 + 1)
         mirrored = b.reverse(b.narrow(half, -2, 1, length - half.shape[-2]), -2)
         x = b.concat([half, b.apply("mul", mirrored, b.constant([1, -1], x.dtype))], -2)
     x = _fitted(b, x, length)
-    if not inverse:
-        y = b.add(ops.Fourier(), x)
-        return b.narrow(y, -2, 0, length // 2 + 1) if onesided else y
     # Swapping the real and imaginary parts before and after turns the transform around.
     y = b.apply("div", b.reverse(b.add(ops.Fourier(), b.reverse(x, -1)), -1), b.sizes(length, x.dtype))
     return b.narrow(y, -1, 0, 1) if onesided else y

@@ -7,111 +7,98 @@ namespace {
 
 constexpr double kPi = 3.14159265358979323846;
 // A stage costs its radix for each element, so lengths with a larger prime factor go through a convolution.
-constexpr int64_t kLargestRadix = 31;
+constexpr int64_t kLargestRadix = 61;
+// Up to this length, each lane of a vector takes a row of its own. Longer rows would not stay in a cache that way.
+constexpr int64_t kLongestInLanes = 4096, kMostLanes = 16;
 
-struct Complex {
-  double real, imaginary;
-
-  static Complex of_angle(double angle) { return {std::cos(angle), std::sin(angle)}; }
-  Complex conjugate() const { return {real, -imaginary}; }
-  Complex operator+(Complex b) const { return {real + b.real, imaginary + b.imaginary}; }
-  Complex operator-(Complex b) const { return {real - b.real, imaginary - b.imaginary}; }
-  Complex operator*(Complex b) const {
-    return {real * b.real - imaginary * b.imaginary, real * b.imaginary + imaginary * b.real};
-  }
+template <class T>
+struct Root {
+  T real, imaginary;
 };
 
+// What the rows of one call share.
+template <class T>
+struct FourierPlan {
+  int64_t n, parts, bins;
+  int64_t points;       // of the complex transform; a real row of even length is a complex one of half that
+  int64_t length;       // of the stages: `points`, or that of the convolution
+  Root<T>* roots;       // of `length`
+  Root<T>* half_steps;  // of 2 * points
+  T* filter;            // the convolution's, transformed: real parts, then imaginary ones
+
+  bool is_halved() const { return points < n; }
+  bool is_direct() const { return length == points; }
+  Root<T> chirp(int64_t i) const { return half_steps[i * i % (2 * points)]; }
+};
+
+}  // namespace
+}  // namespace NN2CODE_NAMESPACE
+
+#define NN2CODE_KERNELS "../kernels/fourier.inl"
+#include "../simd/each_isa.h"
+
+namespace NN2CODE_NAMESPACE {
+namespace {
+
 bool has_small_factors(int64_t n) {
-  for (int64_t radix = 2; radix <= kLargestRadix; ++radix) {
+  for (int64_t radix = 2; radix <= kLargestRadix && n > 1; ++radix) {
     while (n % radix == 0) n /= radix;
   }
   return n == 1;
 }
 
-// One stage of Stockham's algorithm, on `stride` interleaved transforms that still have `n / stride` points.
-void stage(const Complex* from, Complex* to, const Complex* roots, int64_t n, int64_t stride, int64_t radix) {
-  const int64_t part = n / radix;
-  for (int64_t at = 0; at < part; at += stride) {
-    for (int64_t q = 0; q < stride; ++q) {
-      const Complex* x = from + at + q;
-      Complex* y = to + at * radix + q;
-      if (radix == 2) {
-        y[0] = x[0] + x[part];
-        y[stride] = (x[0] - x[part]) * roots[at];
-        continue;
-      }
-      for (int64_t k = 0; k < radix; ++k) {
-        Complex sum = x[0];
-        for (int64_t r = 1, turn = k; r < radix; ++r, turn += turn + k < radix ? k : k - radix) {
-          sum = sum + x[r * part] * roots[turn * part];
-        }
-        y[k * stride] = sum * roots[at * k];
-      }
+// Each n-th of a turn backwards. Sines are slow, so most are products of others.
+template <class T>
+void find_roots(int64_t n, Root<T>* roots) {
+  constexpr int kSteps = sizeof(T) == 4 ? 64 : 8;
+  auto exactly = [n](int64_t i) {
+    const double angle = -2 * kPi * static_cast<double>(i) / static_cast<double>(n);
+    return Root<double>{std::cos(angle), std::sin(angle)};
+  };
+  auto product = [](Root<double> a, Root<double> b) {
+    return Root<double>{a.real * b.real - a.imaginary * b.imaginary, a.real * b.imaginary + a.imaginary * b.real};
+  };
+  Root<double> steps[kSteps] = {{1, 0}, exactly(1)};
+  for (int i = 2; i < least(kSteps, n); ++i) steps[i] = product(steps[i / 2], steps[i - i / 2]);
+  for (int64_t first = 0; 2 * first <= n; first += kSteps) {
+    const Root<double> start = exactly(first);
+    for (int64_t i = first; i < first + kSteps && 2 * i <= n; ++i) {
+      const Root<double> root = product(start, steps[i - first]);
+      roots[i] = {static_cast<T>(4 * i == n ? 0 : root.real), static_cast<T>(2 * i == n ? 0 : root.imaginary)};
+      if (i && 2 * i < n) roots[n - i] = {roots[i].real, -roots[i].imaginary};
     }
-  }
-}
-
-// Leaves the transform of `data` in `data`, which may have changed places with `spare`.
-void transform(Complex*& data, Complex*& spare, const Complex* roots, int64_t n) {
-  for (int64_t stride = 1, radix = 2; stride < n; stride *= radix) {
-    while (n / stride % radix) ++radix;
-    stage(data, spare, roots, n, stride, radix);
-    Complex* done = spare;
-    spare = data;
-    data = done;
   }
 }
 
 template <class T>
 void fourier_of(Context& cx, const Tensor& x, const Tensor& y) {
-  const int64_t n = x.dim(x.rank - 2);
-  const bool is_direct = has_small_factors(n);
-  int64_t length = is_direct ? n : 1;
-  while (!is_direct && length < 2 * n) length *= 2;
-
-  const int64_t bytes = length * static_cast<int64_t>(sizeof(Complex));
-  const Workspace workspace = cx.workspace(4 * bytes, 2 * bytes);
-  Complex* roots = reinterpret_cast<Complex*>(workspace.shared);
-  Complex *chirp = roots + length, *filter = chirp + length, *filter_spare = filter + length;
-  for (int64_t i = 0; i < length; ++i) roots[i] = Complex::of_angle(-2 * kPi * double(i) / double(length));
-  if (!is_direct) {
-    // Bluestein's algorithm: multiply by a chirp, convolve with its conjugate, and multiply by it again.
-    for (int64_t i = 0; i < length; ++i) filter[i] = {0, 0};
-    for (int64_t i = 0; i < n; ++i) {
-      chirp[i] = Complex::of_angle(-kPi * double(i * i % (2 * n)) / double(n));
-      filter[i] = filter[(length - i) % length] = chirp[i].conjugate() * Complex{1 / double(length), 0};
-    }
-    transform(filter, filter_spare, roots, length);
+  FourierPlan<T> plan = {};
+  plan.n = x.dim(x.rank - 2), plan.parts = x.columns(), plan.bins = y.dim(y.rank - 2);
+  plan.length = plan.points = plan.parts == 1 && plan.n % 2 == 0 ? plan.n / 2 : plan.n;
+  if (!has_small_factors(plan.points)) {
+    for (plan.length = 1; plan.length < 2 * plan.points;) plan.length *= 2;
   }
+  const int64_t rows = x.count(0, x.rank - 2), length = plan.length, item = sizeof(Root<T>);
+  const int64_t group = sizeof(T) == 4 && length <= kLongestInLanes && rows > 1 ? kMostLanes : 1;
+  const Workspace workspace = cx.workspace(2 * (length + plan.points) * item, 2 * (length + 1) * group * item);
+  plan.roots = reinterpret_cast<Root<T>*>(workspace.shared), plan.half_steps = plan.roots + length;
+  plan.filter = reinterpret_cast<T*>(plan.half_steps + 2 * plan.points);
+  find_roots(length, plan.roots);
+  if (plan.is_halved() || !plan.is_direct()) find_roots(2 * plan.points, plan.half_steps);
+  if (!plan.is_direct()) NN2CODE_PICK(cx.cpu.isa, find_chirp_filter<T>)(plan, reinterpret_cast<T*>(workspace.own(0)));
 
-  cx.parallel_ranges(x.count(0, x.rank - 2), 40 * length, [&](int64_t begin, int64_t end, int thread) {
-    Complex* data = reinterpret_cast<Complex*>(workspace.own(thread));
-    Complex* spare = data + length;
-    for (int64_t row = begin; row < end; ++row) {
-      const T* in = x.as<T>() + 2 * n * row;
-      for (int64_t i = 0; i < n; ++i) data[i] = {in[2 * i], in[2 * i + 1]};
-      if (is_direct) {
-        transform(data, spare, roots, n);
-      } else {
-        for (int64_t i = 0; i < length; ++i) data[i] = i < n ? data[i] * chirp[i] : Complex{0, 0};
-        transform(data, spare, roots, length);
-        for (int64_t i = 0; i < length; ++i) data[i] = (data[i] * filter[i]).conjugate();
-        transform(data, spare, roots, length);
-        for (int64_t i = 0; i < n; ++i) data[i] = data[i].conjugate() * chirp[i];
-      }
-      T* out = y.as<T>() + 2 * n * row;
-      for (int64_t i = 0; i < n; ++i) {
-        out[2 * i] = static_cast<T>(data[i].real);
-        out[2 * i + 1] = static_cast<T>(data[i].imaginary);
-      }
-    }
+  const auto kernel = NN2CODE_PICK(cx.cpu.isa, transform_rows<T>);
+  cx.parallel_ranges(ceil_div(rows, group), 40 * length, [&](int64_t begin, int64_t end, int thread) {
+    const int64_t first = begin * group;
+    kernel(plan, x.as<T>() + first * plan.n * plan.parts, least(end * group, rows) - first, group > 1,
+           reinterpret_cast<T*>(workspace.own(thread)), y.as<T>() + first * plan.bins * 2);
   });
 }
 
 }  // namespace
 
 void fourier(Context& cx, const Tensor& x, const Tensor& y) {
-  if (!x.size()) return;
+  if (!y.size()) return;
   x.dtype == float64 ? fourier_of<double>(cx, x, y) : fourier_of<float>(cx, x, y);
 }
 

@@ -154,10 +154,22 @@ void Instance::observe(Instance* self, nn2code_observer observer, void* user) {
   self->observer_argument_ = user;
 }
 
+void Instance::lend(Instance* self, int32_t output, void* memory, size_t bytes) {
+  if (!self || output < 0 || output >= self->edge_count_) return;
+  const bool is_aligned = reinterpret_cast<uintptr_t>(memory) % alignof(int64_t) == 0;
+  self->edges_[output].lent = is_aligned ? static_cast<char*>(memory) : nullptr;
+  self->edges_[output].lent_bytes = static_cast<int64_t>(bytes);
+}
+
 int Instance::run(Instance* self, int32_t signature, const nn2code_tensor* inputs, nn2code_tensor* outputs) {
   if (!self) return !attempt([] { fail("the model is null: it was not created"); });
   const StandardFloats floats;
-  return !attempt_alone(self->is_running_, [&] { self->run(signature, inputs, outputs); });
+  bool is_done = false;
+  attempt_alone(self->is_running_, [&] {
+    is_done = attempt([&] { self->run(signature, inputs, outputs); });
+    for (int i = 0; i < self->edge_count_; ++i) self->edges_[i].lent = nullptr;
+  });
+  return !is_done;
 }
 
 void Instance::run(int32_t index, const nn2code_tensor* inputs, nn2code_tensor* outputs) {

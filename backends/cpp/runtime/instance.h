@@ -64,14 +64,21 @@ class Instance : public Context {
   static int run(Instance* self, int32_t signature, const nn2code_tensor* inputs, nn2code_tensor* outputs);
   static void reset(Instance* self);
   static void observe(Instance* self, nn2code_observer observer, void* user);
+  static void lend(Instance* self, int32_t output, void* memory, size_t bytes);
   static void destroy(Instance* self);
   // The strides with which an input of this run must be read, or null if it is dense.
   static const int64_t* strides_of(const Context& cx, int input) {
     return static_cast<const Instance&>(cx).edges_[input].strides;
   }
-  // Where an output is computed: in the caller's memory if that will do, and else in the model's `own`.
-  static Tensor result(const Context& cx, int output, Tensor own) {
-    if (char* offered = static_cast<const Instance&>(cx).edges_[output].offered) own.data = offered;
+  // Where an output is computed: in memory that was lent or, unless the run may yet fail, in the caller's tensor, if
+  // either will do, and else in the model's `own`.
+  static Tensor result(const Context& cx, int output, bool is_certain, Tensor own) {
+    const Edge& edge = static_cast<const Instance&>(cx).edges_[output];
+    if (edge.offered && is_certain) {
+      own.data = edge.offered;
+    } else if (edge.lent && own.bytes() <= edge.lent_bytes) {
+      own.data = edge.lent;
+    }
     return own;
   }
 
@@ -81,7 +88,8 @@ class Instance : public Context {
     Block staging;
     alignas(int64_t) char small_staging[kCacheLine];
     const int64_t* strides;
-    char* offered;
+    char *offered, *lent;
+    int64_t lent_bytes;
     void* view;  // what an output was last filled in with
     int64_t shape[kMaxRank];
   };

@@ -95,6 +95,23 @@ NN2CODE_INLINE void transpose_4x4(const float* const (&rows)[4], float* to, int6
   _mm_storeu_ps(to, a), _mm_storeu_ps(to + stride, b);
   _mm_storeu_ps(to + 2 * stride, c), _mm_storeu_ps(to + 3 * stride, d);
 }
+NN2CODE_INLINE void transpose_lanes(Vec (&x)[kLanes]) {
+  __m256 pairs[kLanes], fours[kLanes];
+  NN2CODE_UNROLL
+  for (int i = 0; i < kLanes; i += 2) {
+    pairs[i] = _mm256_unpacklo_ps(x[i].v, x[i + 1].v), pairs[i + 1] = _mm256_unpackhi_ps(x[i].v, x[i + 1].v);
+  }
+  NN2CODE_UNROLL
+  for (int i = 0; i < kLanes; i += 2) {
+    const __m256 a = pairs[i - i % 4 / 2], b = pairs[i - i % 4 / 2 + 2];
+    fours[i] = _mm256_shuffle_ps(a, b, 0x44), fours[i + 1] = _mm256_shuffle_ps(a, b, 0xee);
+  }
+  NN2CODE_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    x[i].v = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
+    x[i + 4].v = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
+  }
+}
 
 // Integers.
 

@@ -84,6 +84,19 @@ NN2CODE_INLINE void transpose_4x4(const float* const (&rows)[4], float* to, int6
   _mm_storeu_ps(to, a), _mm_storeu_ps(to + stride, b);
   _mm_storeu_ps(to + 2 * stride, c), _mm_storeu_ps(to + 3 * stride, d);
 }
+// Each round interleaves the lanes of the first half of the vectors with those of the second.
+NN2CODE_INLINE void transpose_lanes(Vec (&x)[kLanes]) {
+  const __m512i low = _mm512_set_epi32(23, 7, 22, 6, 21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0);
+  const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+  NN2CODE_UNROLL
+  for (int round = 0; round < 4; ++round) {
+    Vec y[kLanes];
+    NN2CODE_UNROLL
+    for (int i = 0; i < kLanes; ++i) y[i].v = _mm512_permutex2var_ps(x[i / 2].v, i % 2 ? high : low, x[i / 2 + 8].v);
+    NN2CODE_UNROLL
+    for (int i = 0; i < kLanes; ++i) x[i] = y[i];
+  }
+}
 
 // Integers.
 

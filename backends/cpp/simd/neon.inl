@@ -66,6 +66,11 @@ NN2CODE_INLINE void transpose_4x4(const float* const (&rows)[4], float* to, int6
   vst1q_f32(to, low.val[0]), vst1q_f32(to + stride, low.val[1]);
   vst1q_f32(to + 2 * stride, high.val[0]), vst1q_f32(to + 3 * stride, high.val[1]);
 }
+NN2CODE_INLINE void transpose_lanes(Vec (&x)[kLanes]) {
+  const float32x4x2_t even = vzipq_f32(x[0].v, x[2].v), odd = vzipq_f32(x[1].v, x[3].v);
+  const float32x4x2_t low = vzipq_f32(even.val[0], odd.val[0]), high = vzipq_f32(even.val[1], odd.val[1]);
+  x[0].v = low.val[0], x[1].v = low.val[1], x[2].v = high.val[0], x[3].v = high.val[1];
+}
 
 // Integers.
 

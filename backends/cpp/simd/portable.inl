@@ -101,6 +101,12 @@ NN2CODE_INLINE Vec unfused(Vec x) {
 NN2CODE_INLINE void transpose_4x4(const float* const (&rows)[4], float* to, int64_t stride) {
   for (int i = 0; i < 4; ++i) store(to + i * stride, each_lane([&](int k) { return rows[k][i]; }));
 }
+// Lane k of vector i changes places with lane i of vector k.
+NN2CODE_INLINE void transpose_lanes(Vec (&x)[kLanes]) {
+  const Vec old[] = {x[0], x[1], x[2], x[3]};
+  NN2CODE_UNROLL
+  for (int i = 0; i < kLanes; ++i) x[i] = each_lane([&](int k) { return old[k].lane[i]; });
+}
 
 // Integers.
 

@@ -91,6 +91,13 @@ NN2CODE_INLINE void transpose_4x4(const float* const (&rows)[4], float* to, int6
   wasm_v128_store(to + 2 * stride, wasm_i64x2_shuffle(high[0], high[1], 0, 2));
   wasm_v128_store(to + 3 * stride, wasm_i64x2_shuffle(high[0], high[1], 1, 3));
 }
+NN2CODE_INLINE void transpose_lanes(Vec (&x)[kLanes]) {
+  for (int round = 0; round < 2; ++round) {
+    const v128_t a = x[0].v, b = x[1].v, c = x[2].v, d = x[3].v;
+    x[0].v = wasm_i32x4_shuffle(a, c, 0, 4, 1, 5), x[1].v = wasm_i32x4_shuffle(a, c, 2, 6, 3, 7);
+    x[2].v = wasm_i32x4_shuffle(b, d, 0, 4, 1, 5), x[3].v = wasm_i32x4_shuffle(b, d, 2, 6, 3, 7);
+  }
+}
 
 // Integers.
 

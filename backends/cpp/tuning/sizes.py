@@ -51,7 +51,7 @@ class Tuning:
     widest_tile: int = _size("pixels of its lines that one task takes", 64)
 
     instance_bytes: int = _size("the header's arena size counts on this and the next four", 512)
-    bytes_per_port: int = _size("an input's or output's tables", 368)
+    bytes_per_port: int = _size("an input's or output's tables", 376)
     bytes_per_slot: int = _size("a block of memory that grows", 32)
     bytes_per_state: int = _size("its tensors and its length", 224)
     bytes_per_tensor: int = _size("a description, without the elements", 72)

@@ -13,7 +13,7 @@ from tflite_scenarios import SCENARIOS
 
 import nn2code
 from nn2code.backends.cpp import build
-from nn2code.backends.cpp.loader import DTYPE_NUMBERS
+from nn2code.backends.cpp.arguments import DTYPE_NUMBERS
 from nn2code.backends.manifest import Manifest
 
 SUPPORT = Path(tflite_models.__file__).parent
