@@ -41,6 +41,7 @@ def stages(module: Module, options: TargetOptions) -> Iterator[tuple[str, Module
     module = Rules(
         precision.widening,
         for_host,
+        cpp_lowering.without_depthwise_transpose,
         cpp_lowering.adjacent_axes,
         integer_lowering.rule,
         reshapes.rule,

@@ -13,11 +13,15 @@ from nn2code.backends.cpp import lowering as shared
 from nn2code.mir import Builder, Value, layers, ops
 from nn2code.mir.dims import at_most, product
 from nn2code.mir.kernels.resize import resize_taps
+from nn2code.mir.layers import spelled_out
 from nn2code.mir.passes.rewriting import Rules
 from nn2code.mir.types import HALVES, INT64
 
 rule = Rules()
 rule(ops.Conv)(shared.repeat_channels_for_depthwise)
+rule(ops.Cumulate)(spelled_out.cumulate_forwards)
+rule(ops.Determinant)(spelled_out.determinant_by_elimination)
+rule(ops.OverlapAdd)(spelled_out.overlap_add_by_scatter)
 rule(ops.LocalResponseNorm)(shared.response_norm_on_last_axis)
 
 

@@ -5,26 +5,35 @@ from dataclasses import replace
 
 import numpy as np
 
+from nn2code.backends.loops.indexing import split_axes
 from nn2code.mir import Builder, Value, ops
 from nn2code.mir.dims import product
 from nn2code.mir.layers.attention import spelled_out
+from nn2code.mir.layers.spelled_out import overlap_add_by_scatter
 from nn2code.mir.op import moved
 from nn2code.mir.ops.reductions import OverAxes
-from nn2code.mir.passes.rewriting import Rules
+from nn2code.mir.passes.matching import made_by
+from nn2code.mir.passes.rewriting import Rewriter, Rules
 from nn2code.mir.types import FLOAT32, HALVES, is_float
 
 rule = Rules()
 
 MOST_SPATIAL_AXES = 3
+_FEWEST_DEPTHWISE_CHANNELS = 8
 
 
-def _has_fast_kernel(x: Value) -> bool:
+def has_fast_kernel(x: Value) -> bool:
     return x.dtype == FLOAT32 and x.rank - 2 <= MOST_SPATIAL_AXES
+
+
+def has_depthwise_transpose(op: ops.ConvTranspose, x: Value, weights: Value) -> bool:
+    is_depthwise = weights.shape[-1] == 1 and weights.shape[0] == op.groups >= _FEWEST_DEPTHWISE_CHANNELS
+    return is_depthwise and has_fast_kernel(x) and weights.data is not None
 
 
 @rule(ops.Conv)
 def conv_as_matmul(b: Builder, op: ops.Conv, x: Value, weights: Value) -> Value | None:
-    if _has_fast_kernel(x) or x.dtype in HALVES:
+    if has_fast_kernel(x) or x.dtype in HALVES:
         return None
     window, depth = weights.shape[1:-1], weights.shape[-1]
     padded = b.pad(x, (0, *op.padding_before, 0), (0, *op.padding_after, 0))
@@ -55,9 +64,18 @@ def repeat_channels_for_depthwise(b: Builder, op: ops.Conv, x: Value, weights: V
 @rule(ops.ConvTranspose)
 def conv_transpose_as_conv(b: Builder, op: ops.ConvTranspose, x: Value, weights: Value) -> Value | None:
     is_depthwise = op.groups > 1 and weights.shape[-1] == 1
-    if x.dtype in HALVES or (_has_fast_kernel(x) and weights.data is not None and not is_depthwise):
+    if x.dtype in HALVES or (has_fast_kernel(x) and weights.data is not None and not is_depthwise):
         return None
-    return spread_and_convolve(b, op, x, weights)
+    return None if has_depthwise_transpose(op, x, weights) else spread_and_convolve(b, op, x, weights)
+
+
+without_depthwise_transpose = Rules()
+"""For a target that has only a depthwise convolution."""
+
+
+@without_depthwise_transpose(ops.ConvTranspose)
+def spread_depthwise(b: Builder, op: ops.ConvTranspose, x: Value, weights: Value) -> Value | None:
+    return spread_and_convolve(b, op, x, weights) if has_depthwise_transpose(op, x, weights) else None
 
 
 def spread_and_convolve(b: Builder, op: ops.ConvTranspose, x: Value, weights: Value) -> Value:
@@ -137,3 +155,32 @@ def resize_two_axes_at_most(b: Builder, op: ops.Resize, x: Value) -> Value | Non
     only = tuple(scale if axis == first else None for axis, scale in enumerate(scales))
     x = b.add(replace(op, shape=x.type.with_dim(first, op.shape[first]).shape, scales=only), x)
     return b.add(replace(op, scales=(*scales[:first], None, *scales[first + 1 :])), x)
+
+
+@rule(ops.Transpose)
+def transpose_once(b: Rewriter, op: ops.Transpose, x: Value) -> Value | None:
+    """Axes that a reshape merges between two transposes can be merged after them instead."""
+    merged = made_by(x, ops.Reshape)
+    if not merged or not (first := made_by(split := merged[1][0], ops.Transpose)):
+        return None
+    groups = split_axes(x.shape, split.shape)
+    if groups is None or not b.has_one_reader(x) or not b.has_one_reader(split):
+        return None
+    order = [first[0].perm[axis] for outer in op.perm for axis in groups[outer]]
+    order += [axis for axis in range(split.rank) if axis not in order]  # these have size 1
+    return b.reshape(b.transpose(first[1][0], order), [x.shape[axis] for axis in op.perm])
+
+
+@rule(ops.TopK)
+def top_one_as_reduction(b: Builder, op: ops.TopK, x: Value) -> tuple[Value, Value] | None:
+    """Both count a NaN as the largest, but a reduction also counts it as the smallest."""
+    if op.k != 1 or x.dtype in HALVES or (is_float(x.dtype) and not op.largest):
+        return None
+    kind = "max" if op.largest else "min"
+    return b.reduce(kind, x, [op.axis], keep=True), b.add(ops.ArgReduce(op.axis, kind), x)
+
+
+@rule(ops.OverlapAdd)
+def rare_overlap_add(b: Builder, op: ops.OverlapAdd, x: Value) -> Value | None:
+    has_kernel = x.dtype in (FLOAT32, *HALVES) and len(op.image) <= MOST_SPATIAL_AXES
+    return None if has_kernel else overlap_add_by_scatter(b, op, x)

@@ -1,14 +1,16 @@
 """Reshapes the float ops whose few channels or results would leave most of a vector empty."""
 
 import functools
+import itertools
 import math
 from dataclasses import replace
 
 from nn2code.backends import reshaping
-from nn2code.backends.cpp.lowering import MOST_SPATIAL_AXES
+from nn2code.backends.cpp.lowering import has_depthwise_transpose, has_fast_kernel
 from nn2code.backends.cpp.tuning.sizes import PANEL
 from nn2code.backends.loops.arrangement import typical
 from nn2code.mir import Builder, Value, ops
+from nn2code.mir.passes.matching import made_by
 from nn2code.mir.passes.rewriting import Rewriter, Rules
 from nn2code.mir.types import FLOAT32
 
@@ -20,17 +22,21 @@ _PIXEL_CYCLES = 24
 """What it costs to find a window and store its results, in products of one vector."""
 _FEWEST_PRODUCTS = 1 << 14
 """Less work is not worth a further copy."""
-
-
-def _has_kernel(x: Value) -> bool:
-    return x.dtype == FLOAT32 and x.rank - 2 <= MOST_SPATIAL_AXES and 0 not in x.shape
+_WORTH_BANDS, _MOST_BANDS, _LONGEST_BANDED = 1 << 22, 3, 1024
 
 
 @rule(ops.ConvTranspose)
 def conv_transpose_by_phases(b: Rewriter, op: ops.ConvTranspose, x: Value, weights: Value) -> Value | None:
     """The kernel runs each place within the stride by itself, which suits only many outputs and packed weights."""
     outputs = weights.shape[0]
-    if not _has_kernel(x) or not isinstance(outputs, int) or (weights.data is not None and outputs > op.groups * _FEW):
+    if (
+        not has_fast_kernel(x)
+        or 0 in x.shape
+        or not isinstance(outputs, int)
+        or (weights.data is not None and outputs > op.groups * _FEW)
+    ):
+        return None
+    if has_depthwise_transpose(op, x, weights):
         return None
     is_depthwise = weights.data is not None and weights.shape[-1] == 1 and outputs == op.groups > 1
     return reshaping.by_phases(b, op, x, weights, is_depthwise=is_depthwise)
@@ -39,7 +45,7 @@ def conv_transpose_by_phases(b: Rewriter, op: ops.ConvTranspose, x: Value, weigh
 @rule(ops.Conv)
 def drop_taps_in_the_padding(b: Rewriter, op: ops.Conv, x: Value, weights: Value) -> Value | None:
     """A widely dilated window on a small image has taps that no result ever finds a pixel under."""
-    if weights.data is None or not _has_kernel(x) or {*op.dilations} == {1}:
+    if weights.data is None or not has_fast_kernel(x) or 0 in x.shape or {*op.dilations} == {1}:
         return None
     shape, before, after = b.result_type(op, x, weights).shape, list(op.padding_before), list(op.padding_after)
     kept = weights
@@ -58,8 +64,45 @@ def drop_taps_in_the_padding(b: Rewriter, op: ops.Conv, x: Value, weights: Value
 
 
 @rule(ops.Conv)
+def split_into_bands(b: Rewriter, op: ops.Conv, x: Value, weights: Value) -> Value | None:
+    """Where many of a dilated window's taps lie in the padding, each band of the result takes only the others."""
+    if weights.data is None or not has_fast_kernel(x) or {*op.dilations} == {1}:
+        return None
+    y = b.result_type(op, x, weights)
+    for axis, taps in enumerate(
+        weights.data.shape[1:-1] if typical(y.size) * weights.data[0].size > _WORTH_BANDS else ()
+    ):
+        size, results, padding = x.shape[axis + 1], y.shape[axis + 1], op.padding_before[axis]
+        if (
+            not (isinstance(size, int) and isinstance(results, int) and isinstance(padding, int))
+            or results > _LONGEST_BANDED
+        ):
+            continue
+        step, stride = op.dilations[axis], op.strides[axis]
+        used = [[t for t in range(taps) if 0 <= at * stride - padding + t * step < size] for at in range(results)]
+        bands = [(kept, len(list(run))) for kept, run in itertools.groupby(used)]
+        if not all(used) or not 1 < len(bands) <= _MOST_BANDS or sum(map(len, used)) > 0.7 * results * taps:
+            continue
+        parts, before, after = [], list(op.padding_before), list(op.padding_after)
+        for kept, count in bands:
+            before[axis] = padding - kept[0] * step
+            after[axis] = (count - 1) * stride + kept[-1] * step + 1 - padding - size
+            cropped = replace(op, padding_before=tuple(before), padding_after=tuple(after))
+            parts.append(b.add(cropped, x, b.narrow(weights, axis + 1, kept[0], len(kept))))
+            padding -= count * stride
+        return b.concat(parts, axis + 1)
+    return None
+
+
+@rule(ops.Conv)
 def merge_narrow_groups(b: Builder, op: ops.Conv, x: Value, weights: Value) -> Value | None:
-    if weights.data is None or not _has_kernel(x) or weights.data.shape[-1] < 2 or not weights.data.size:
+    if (
+        weights.data is None
+        or not has_fast_kernel(x)
+        or 0 in x.shape
+        or weights.data.shape[-1] < 2
+        or not weights.data.size
+    ):
         return None
     most = PANEL // (len(weights.data) // op.groups)
     count = next((count for count in range(most, 2, -1) if op.groups % count == 0), None)
@@ -69,7 +112,7 @@ def merge_narrow_groups(b: Builder, op: ops.Conv, x: Value, weights: Value) -> V
 @rule(ops.Conv)
 def filter_planes_apart(b: Builder, op: ops.Conv, x: Value, weights: Value) -> Value | None:
     """Each of an image's few colours can then be vectorised along its width."""
-    if weights.data is None or not _has_kernel(x) or not 1 < op.groups <= 4:
+    if weights.data is None or not has_fast_kernel(x) or 0 in x.shape or not 1 < op.groups <= 4:
         return None
     is_depthwise = op.groups == len(weights.data) == x.shape[-1]
     if not is_depthwise or op.dilations[-1] > 1 or weights.data[0].size < 25 or typical(x.shape[-2]) < 4 * PANEL:
@@ -80,7 +123,14 @@ def filter_planes_apart(b: Builder, op: ops.Conv, x: Value, weights: Value) -> V
 
 @rule(ops.Conv)
 def vectorise_along_the_width(b: Rewriter, op: ops.Conv, x: Value, weights: Value) -> Value | None:
-    if weights.data is None or not _has_kernel(x) or op.groups > 1 or op.dilations[-1] > 1 or not weights.data.size:
+    if (
+        weights.data is None
+        or not has_fast_kernel(x)
+        or 0 in x.shape
+        or op.groups > 1
+        or op.dilations[-1] > 1
+        or not weights.data.size
+    ):
         return None
     outputs, *lines, width, depth = weights.data.shape
     y, overhead = b.result_type(op, x, weights), _PIXEL_CYCLES / (math.prod(lines) * depth)
@@ -98,6 +148,22 @@ def vectorise_along_the_width(b: Rewriter, op: ops.Conv, x: Value, weights: Valu
     return reshaping.with_pixels_as_channels(b, op, x, weights, count) if pays and is_wide else None
 
 
+@rule(ops.Transpose)
+def pool_planes(b: Rewriter, op: ops.Transpose, x: Value) -> Value | None:
+    """A pooling between two transposes needs neither, if its lines are long enough for vectors."""
+    pooled, last = made_by(x, ops.PoolOp), (0, *range(2, x.rank), 1)
+    if not pooled or not (first := made_by(image := pooled[1][0], ops.Transpose)) or not has_fast_kernel(x):
+        return None
+    if first[0].perm != last or op.perm != (0, x.rank - 1, *range(1, x.rank - 1)) or x.shape[-1] == 1:
+        return None
+    stride, width = pooled[0].strides[-1], typical(x.shape[-2])
+    is_wide = stride <= 2 and width >= (PANEL * 3 // 4 if stride == 2 else PANEL * typical(pooled[0].window[-1]) // 2)
+    if not is_wide or not b.has_one_reader(x) or not b.has_one_reader(image):
+        return None
+    planes = b.reshape(first[1][0], (image.shape[0] * image.shape[-1], *image.shape[1:-1], 1))
+    return b.reshape(b.add(pooled[0], planes), [x.shape[axis] for axis in op.perm])
+
+
 @rule(ops.MatMul)
 def narrow_product_as_loop(b: Builder, op: ops.MatMul, x: Value, other: Value) -> Value | None:
     """A matrix times a vector is its rows' sums, and many tiny products are no tiles."""
@@ -111,11 +177,3 @@ def narrow_product_as_loop(b: Builder, op: ops.MatMul, x: Value, other: Value) -
         terms = [b.apply("mul", b.narrow(x, -1, k, 1), b.narrow(other, -2, k, 1)) for k in range(depth)]
         return functools.reduce(functools.partial(b.apply, "add"), terms)
     return None
-
-
-@rule(ops.TopK)
-def top_one_as_reduction(b: Builder, op: ops.TopK, x: Value) -> tuple[Value, Value] | None:
-    """Both count a NaN as the largest."""
-    if op.k != 1 or not op.largest or x.dtype != FLOAT32:
-        return None
-    return b.reduce("max", x, [op.axis], keep=True), b.add(ops.ArgReduce(op.axis, "max"), x)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nn2code.backends import reshaping
-from nn2code.backends.cpp.lowering import MOST_SPATIAL_AXES
+from nn2code.backends.cpp.lowering import has_fast_kernel
 from nn2code.mir import Builder, Op, Value, ops
 from nn2code.mir.passes.matching import made_by, typical_size
 from nn2code.mir.passes.rewriting import Rewriter, Rules
@@ -17,10 +17,6 @@ _GROUP_WIDTH = 32
 _FEWEST_ROWS_TO_PAD = 64
 
 
-def _has_kernel(x: Value) -> bool:
-    return x.dtype == FLOAT32 and x.rank - 2 <= MOST_SPATIAL_AXES
-
-
 def _is_unpadded(op: ops.Conv) -> bool:
     return all(amount == 0 for amount in (*op.padding_before, *op.padding_after))
 
@@ -31,7 +27,7 @@ def is_pointwise(op: ops.Conv, weights: Value) -> bool:
 
 @rule(ops.ConvTranspose)
 def conv_transpose_by_phases(b: Rewriter, op: ops.ConvTranspose, x: Value, weights: Value) -> Value | None:
-    return reshaping.by_phases(b, op, x, weights) if _has_kernel(x) else None
+    return reshaping.by_phases(b, op, x, weights) if has_fast_kernel(x) else None
 
 
 @rule(ops.Conv)
@@ -39,7 +35,13 @@ def patches_as_product(b: Builder, op: ops.Conv, x: Value, weights: Value) -> Va
     """Windows that tile an image of few channels, as a vision transformer's first do, are the rows of a matrix."""
     window = weights.shape[1:-1]
     tiles = op.groups == 1 and window == op.strides and {*op.dilations} == {1} and _is_unpadded(op)
-    if not _has_kernel(x) or not tiles or {*window} == {1} or weights.data is None or weights.shape[-1] % _PACK == 0:
+    if (
+        not has_fast_kernel(x)
+        or not tiles
+        or {*window} == {1}
+        or weights.data is None
+        or weights.shape[-1] % _PACK == 0
+    ):
         return None
     axes, counts = range(x.rank - 2), [size // side for size, side in zip(x.shape[1:-1], window, strict=True)]
     # The elements of a patch keep the order that they have in memory.
@@ -59,7 +61,7 @@ def patches_as_product(b: Builder, op: ops.Conv, x: Value, weights: Value) -> Va
 def merge_narrow_groups(b: Builder, op: ops.Conv, x: Value, weights: Value) -> Value | None:
     """Tensor cores multiply by the zeros between the groups faster than other kernels skip them."""
     outputs, *window, width = weights.shape
-    if weights.data is None or weights.dtype not in HALVES or not _has_kernel(x) or window != [3, 3]:
+    if weights.data is None or weights.dtype not in HALVES or not has_fast_kernel(x) or window != [3, 3]:
         return None
     assert isinstance(width, int) and isinstance(outputs, int)
     fits = 1 < width < _GROUP_WIDTH and _GROUP_WIDTH % width == 0 and outputs == op.groups * width
@@ -72,7 +74,7 @@ def merge_narrow_groups(b: Builder, op: ops.Conv, x: Value, weights: Value) -> V
 def pad_outputs(b: Builder, op: Op, x: Value, weights: Value) -> Value | None:
     """Further outputs, which are dropped, bring a large layer onto tensor cores."""
     axis = 0 if isinstance(op, ops.Conv) else 1
-    is_plain = weights.rank == 2 or (isinstance(op, ops.Conv) and op.groups == 1 and _has_kernel(x))
+    is_plain = weights.rank == 2 or (isinstance(op, ops.Conv) and op.groups == 1 and has_fast_kernel(x))
     if weights.data is None or weights.dtype not in HALVES or x.dtype != FLOAT32 or not is_plain:
         return None
     outputs, depth = weights.data.shape[axis], weights.data.shape[-1 if axis == 0 else 0]

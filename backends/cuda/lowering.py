@@ -8,12 +8,14 @@ from nn2code.backends.reshaping import comes_from_layer
 from nn2code.mir import Builder, Value, ops
 from nn2code.mir.dims import at_most, product
 from nn2code.mir.layers.attention import spelled_out
+from nn2code.mir.layers.spelled_out import cumulate_forwards
 from nn2code.mir.passes import blocks
 from nn2code.mir.passes.matching import made_by, operands_of
 from nn2code.mir.passes.rewriting import Rewriter, Rules
 from nn2code.mir.types import FLOAT32
 
 rule = Rules()
+rule(ops.Cumulate)(cumulate_forwards)
 rule(ops.BlockRows)(blocks.expand_rows)
 
 _MOST_DEPTH, _MOST_AXES = 256, 6

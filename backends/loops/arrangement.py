@@ -2,13 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from nn2code.backends.loops.nest import Apply, Load, Nest, Position, Store, Term
 from nn2code.backends.machines import Machine
 from nn2code.mir import Dim
 from nn2code.mir.dims import product, substitute, symbols_of
-from nn2code.mir.types import FLOAT32
+from nn2code.mir.types import FLOAT32, FLOAT64, HALVES
 
 # Rough cycles for one element, and for one vector of float32. They only choose between right answers.
 _CHEAP, _DIVISION, _SERIES, _LONG_SERIES = (0.7, 0.7), (4, 5), (25, 10), (40, 40)
@@ -22,12 +23,15 @@ _CYCLES = {
     **dict.fromkeys("pow tan asinh acosh atanh atan2 softplus".split(), _LONG_SERIES),
 }
 _ACCESS, _LOOP, _HORIZONTAL, _FOLD_LATENCY, _MEMCPY = 0.7, 2, 15, 3, 12
-_TRANSPOSE = 0.4
+_TRANSPOSE, _INTERLEAVING, _MOST_INTERLEAVED = 0.4, 0.3, 4
 _OPEN_SIZE = 64
 _TASK_CYCLES = 2000
 _TILE, _WIDEST_STRIP, _LONGEST_RUN = 32, 128, 4096
 # Vector code takes far longer to build, the more so for several instruction sets, so little work stays plain.
 _WORTH_VECTORS, _WORTH_DISPATCH, _CAUTION = 60, 1500, 1.4
+
+OF_DOUBLES = frozenset("sqrt round floor ceil exp exp_of_negative sigmoid tanh sin cos".split())
+"""The functions that have vector code for float64 too."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,9 @@ class Arrangement:
     inner: Loop | None
     """The innermost loop, which is the last of `parallel` or of `reduced`."""
     style: str
-    """How that loop runs: "plain", "vector", "independent" where a compiler finds the vectors, as it does best
-    without floats, "copy" for one `memcpy`, or "transpose" where it and the loop before it
-    swap a tile of floats."""
+    """How that loop runs: "plain", "vector", "independent" where a compiler finds the vectors, "interleaved" where it
+    does so with the short loop before this one unrolled inside it, "copy" for one `memcpy`, or "transpose" where it
+    and the loop before it swap a tile."""
     cycles: float
     """For each point of the nest, roughly."""
 
@@ -77,20 +81,28 @@ def arrange(nest: Nest, machine: Machine, *, is_repeated: bool = False) -> Arran
     work = min(cycles for cycles, *_ in options) * math.prod(typical(loop.size) for loop in loops)
     is_open = not all(isinstance(loop.size, int) for loop in loops)
     is_worth = work > (_WORTH_VECTORS if is_repeated or not machine.dispatches else _WORTH_DISPATCH)
-    if is_worth or (is_open and costs.has_floats):
+    if is_worth or (is_open and (costs.has_floats or len(loops) == 1)):
         options += [
             (costs.vector(loop) * _CAUTION, "vector", loop) for loop in reversed(loops) if not costs.copies(loop)
         ]
         options += [
             (_TRANSPOSE, "transpose", a) for a, b in itertools.permutations(parallel, 2) if costs.transposes(a, b)
         ]
+        options += [
+            (_INTERLEAVING, "interleaved", a) for a, b in itertools.permutations(parallel, 2) if costs.interleaves(a, b)
+        ]
     cycles, style, inner = min(options, key=lambda option: option[0])
-    if style == "vector" and not costs.has_floats and not nest.reductions:
+    if style == "vector" and not nest.reductions and is_left_to_the_compiler(nest.sweeps[0][0], inner.axis):
         style = "independent"
 
     longest = _WIDEST_STRIP if nest.reductions else _LONGEST_RUN
     if inner in reduced:
         reduced = [loop for loop in reduced if loop is not inner] + [inner]
+    elif style == "interleaved":
+        short = next(loop for loop in parallel if loop is not inner and costs.interleaves(inner, loop))
+        outer = [loop for loop in parallel if loop not in (inner, short)]
+        *outer, inner = _chunked([*outer, inner], cycles * typical(short.size), longest, inner)
+        return Arrangement((*outer, replace(short, chunk=typical(short.size)), inner), (), inner, style, cycles)
     else:
         # Where the innermost loop strides, the axis along which that memory is contiguous comes next: a tile.
         partners = [loop for loop in parallel if loop is not inner and costs.crosses(inner, loop)]
@@ -98,8 +110,32 @@ def arrange(nest: Nest, machine: Machine, *, is_repeated: bool = False) -> Arran
         parallel = [loop for loop in parallel if loop is not inner and loop not in partners] + partners + [inner]
         if partners and not nest.reductions:
             longest = _WIDEST_STRIP if typical(partners[-1].size) < _TILE // 4 else _TILE
+            longest *= 4 // nest.stores[0].term.dtype.itemsize if style == "transpose" else 1
     parallel = _chunked(parallel, cycles * typical(product(loop.size for loop in reduced)), longest, inner)
     return Arrangement(tuple(parallel), tuple(reduced), (reduced if inner in reduced else parallel)[-1], style, cycles)
+
+
+def is_left_to_the_compiler(terms: Iterable[Term], axis: int) -> bool:
+    """Compilers find better vectors than ours for other types than float32, but none for most functions of floats."""
+    varying = [term for term in terms if axis in term.axes]
+    if any(map(_needs_our_vectors, varying)):
+        return False
+    if all(term.dtype != FLOAT32 for term in varying):
+        return True
+    is_dense = all(term.at.step(axis) == 1 for term in varying if isinstance(term, Load))
+    return is_dense and any(term.dtype != FLOAT32 and term.dtype.itemsize > 1 for term in varying)
+
+
+def _needs_our_vectors(term: Term) -> bool:
+    if not isinstance(term, Apply):
+        return False
+    source = term.operands[-1].dtype
+    if term.fn == "cast":
+        return source in HALVES or (source == FLOAT32 and term.dtype != FLOAT64)
+    if source != FLOAT32:
+        return source == FLOAT64 and term.fn in OF_DOUBLES
+    is_fusable = any(isinstance(operand, Apply) and operand.fn == "mul" for operand in term.operands)
+    return term.fn not in ("mul", "div", "where", "equal") and (term.fn not in ("add", "sub") or is_fusable)
 
 
 def typical(size: Dim) -> int:
@@ -171,10 +207,21 @@ class _Costs:
 
     def transposes(self, inner: Loop, other: Loop) -> bool:
         match self._nest.stores:
-            case [Store(at=to, term=Load(at=source) as x)] if x.dtype == FLOAT32 and not self._nest.reductions:
+            case [Store(at=to, term=Load(at=source) as x)] if x.dtype.itemsize <= 4 and not self._nest.reductions:
                 is_crossed = to.step(inner.axis) == source.step(other.axis) == 1 and source.step(inner.axis) != 0
-                return is_crossed and not source.lookups and typical(other.size) >= 4
+                is_large = min(typical(inner.size), typical(other.size)) >= self._lanes
+                return is_crossed and not source.lookups and (typical(other.size) >= 4 if self.has_floats else is_large)
         return False
+
+    def interleaves(self, inner: Loop, short: Loop) -> bool:
+        """Whether each access runs along `inner`, or through whole groups that `short` spans, and some do each."""
+        if not isinstance(short.size, int) or short.size > _MOST_INTERLEAVED or typical(inner.size) < _TILE:
+            return False
+        if self._nest.reductions or any(map(_needs_our_vectors, self._terms)):
+            return False
+        steps = [(at.step(inner.axis), at.step(short.axis)) for at in self._nest.affines]
+        groups = [pair for pair in steps if pair[0] not in (0, 1)]
+        return bool(groups) and all(pair in ((short.size, 1), (short.size, -1)) for pair in groups)
 
     def vector(self, loop: Loop) -> float:
         nest, axis, size = self._nest, loop.axis, typical(loop.size)
@@ -194,13 +241,12 @@ class _Costs:
         if not isinstance(term, Apply):
             return 0
         plain, vector = _CYCLES.get(term.fn, _CHEAP)
-        return (
-            vector
-            if term.operands[-1].dtype == FLOAT32
-            else 2 * plain
-            if term.fn not in _CYCLES
-            else plain * self._lanes
-        )
+        if (dtype := term.operands[-1].dtype) == FLOAT32:
+            return vector
+        if term.fn not in _CYCLES:
+            return 2 * plain
+        is_division = term.fn == "div" and (dtype == FLOAT64 or dtype.itemsize <= 4)
+        return 3 * vector if is_division or _needs_our_vectors(term) else plain * self._lanes
 
     def _of_access(self, step: Dim | None, weight: int) -> float:
         # An open stride that is at most 1 is that of a size which may broadcast.

@@ -34,7 +34,7 @@ from nn2code.backends.loops.nest import (
 from nn2code.backends.schedule.steps import Step
 from nn2code.mir import Dim, Expr, Node, Shape, TensorType, Value, ops
 from nn2code.mir.dims import at_most, product, split_linear, symbol
-from nn2code.mir.types import FLOAT32, INT64, UINT64, is_float
+from nn2code.mir.types import FLOAT32, INT32, INT64, UINT64, is_float
 
 Strides = Callable[[Value], Shape]
 
@@ -193,8 +193,9 @@ class Describer:
     def _arg_reduce(self, op: ops.ArgReduce, x: Term) -> Term:
         """The first or last place that holds the extreme, or a NaN."""
         size, best = self._sizes[op.axis], self._reduce(op.kind, x)
-        dtype = FLOAT32 if x.dtype == FLOAT32 and at_most(size, _EXACT_IN_FLOAT32) else INT64
-        place = cast(Position(INT64, self._affine(home(self._sizes)[op.axis])), dtype)
+        dtype = FLOAT32 if x.dtype == FLOAT32 and at_most(size, _EXACT_IN_FLOAT32) else INT32
+        at = self._affine(home(self._sizes)[op.axis])
+        place = Position(dtype, at) if dtype == FLOAT32 and at.axes else cast(Position(INT64, at), dtype)
         nowhere = constant(-1 if op.last else np.iinfo(np.int32).max, dtype)
         otherwise = apply("where", test("equal", x, x), nowhere, place) if is_float(x.dtype) else nowhere
         found = apply("where", test("equal", x, best), place, otherwise)

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from nn2code.mir import Dim, Shape, Value
+from nn2code.mir.types import FLOAT32, HALVES
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Constant(Term):
 
 @dataclass(frozen=True, eq=False)
 class Position(Term):
-    """An index or a size, as int64."""
+    """An index or a size, as int64, or as float32 where that is exact."""
 
     at: Affine
 
@@ -186,4 +187,6 @@ def test(fn: str, *operands: Term | float) -> Apply:
 
 
 def cast(x: Term, dtype: np.dtype) -> Term:
+    if x.dtype in HALVES and dtype not in (x.dtype, FLOAT32):
+        x = cast(x, FLOAT32)
     return x if x.dtype == dtype else Apply(dtype, "cast", (x,))

@@ -1,9 +1,7 @@
 """Matrix products and determinants."""
 
 from nn2code.frontends.onnx.registry import converts
-from nn2code.frontends.onnx.shapes import diagonal_offsets
-from nn2code.mir import Builder, Value, control, ops, require
-from nn2code.mir.dims import product
+from nn2code.mir import Builder, Value, ops, require
 from nn2code.mir.layers.einsum import einsum
 from nn2code.mir.types import FLOAT64, is_float
 
@@ -62,26 +60,4 @@ def einstein_sum(b: Builder, first: Value, *rest: Value, equation: str) -> Value
 
 @converts("Det")
 def determinant(b: Builder, x: Value) -> Value:
-    """Gaussian elimination with partial pivoting, on the whole batch at once."""
-    order = x.shape[x.axis(-2)]
-    matrices = b.reshape(b.cast(x, FLOAT64), (product(x.shape[:-2]), order, order))
-    count, rows = matrices.shape[0], b.reshape(b.iota(order), (1, order, 1))
-    below_diagonal = b.apply("less", diagonal_offsets(b, order, order), 0)
-
-    def eliminate(step: Value, carried: list[Value]) -> tuple[None, list[Value], list[Value]]:
-        m, result = carried
-        at = b.reshape(step, [1])
-        candidates = b.apply("where", b.apply("less", rows, step), -1, b.apply("abs", b.gather(m, at, 2)))
-        best = b.add(ops.ArgReduce(1, "max"), candidates)
-        sources = b.apply("where", b.apply("equal", rows, best), step, rows)
-        sources = b.apply("where", b.apply("equal", rows, step), best, sources)
-        m = b.add(ops.GatherElements(1), m, b.broadcast(sources, m.shape))
-        row = b.gather(m, at, 1)
-        pivot = b.gather(row, at, 2)
-        factors = b.apply("div", b.gather(m, at, 2), b.apply("where", b.apply("equal", pivot, 0), 1, pivot))
-        factors = b.apply("where", b.gather(below_diagonal, at, 1), factors, 0)
-        signed = b.apply("where", b.apply("equal", best, step), pivot, b.apply("neg", pivot))
-        return None, [b.apply("sub", m, b.apply("mul", factors, row)), b.apply("mul", result, signed)], []
-
-    (_, result), _ = control.loop(b, [matrices, b.full((count, 1, 1), 1, FLOAT64)], eliminate, trips=order)
-    return b.cast(b.reshape(result, x.shape[:-2]), x.dtype)
+    return b.add(ops.Determinant(), x)

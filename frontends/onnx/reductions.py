@@ -1,7 +1,5 @@
 """Ops that combine elements along axes."""
 
-import numpy as np
-
 from nn2code.frontends.onnx.arguments import Ints, integer, integers
 from nn2code.frontends.onnx.registry import Site, converts
 from nn2code.mir import Builder, Value, layers, ops
@@ -61,12 +59,7 @@ def arg_reduce(
 @converts("CumSum", "CumProd")
 def cumulate(b: Builder, x: Value, along: Value, *, site: Site, exclusive: int = 0, reverse: int = 0) -> Value:
     axis = x.axis(integer(along, "axis"))
-    kind = site.op[3:].lower()
-    y = b.add(ops.Cumulate(axis, kind), b.reverse(x, axis) if reverse else x)
-    if exclusive:
-        before = np.arange(x.rank) == axis
-        y = b.narrow(b.pad(y, list(before), [0] * x.rank, int(kind == "prod")), axis, 0, x.shape[axis])
-    return b.reverse(y, axis) if reverse else y
+    return b.add(ops.Cumulate(axis, site.op[3:].lower(), bool(reverse), bool(exclusive)), x)
 
 
 @converts("Softmax", "LogSoftmax")

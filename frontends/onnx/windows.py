@@ -239,24 +239,14 @@ def column_to_image(
     strides: Ints = None,
 ) -> Value:
     image, block = sizes(b, image_shape, low=0), sizes(b, block_shape, low=1)
-    rank = len(image)
     g = geometry(image, [1] * len(block), strides, dilations, pads)
-    padded = [size + g.before[axis] + g.after[axis] for axis, size in enumerate(image)]
-    places = b.constant(0, INT64)  # in the padded image, for each tap and each block
-    for axis in range(rank):
-        count = (padded[axis] - (block[axis] - 1) * g.dilations[axis] - 1) // g.strides[axis] + 1
-        taps = b.reshape(b.apply("mul", b.iota(block[axis]), g.dilations[axis]), [-1] + [1] * (2 * rank - axis - 1))
-        starts = b.reshape(b.apply("mul", b.iota(count), g.strides[axis]), [-1] + [1] * (rank - axis - 1))
-        places = b.apply("add", b.apply("mul", places, b.sizes(padded[axis])), b.apply("add", taps, starts))
+    require(x.rank == 3, f"its input must have three axes, not {x.type}")
+    op = ops.OverlapAdd(
+        tuple(g.strides), tuple(g.dilations), tuple(g.before), tuple(g.after), tuple(block), tuple(image)
+    )
     planes = (x.shape[0], x.shape[1] // product(block))
-    # With the planes last, each place takes a whole row.
-    rows = b.transpose(b.reshape(x, (product(planes), places.type.size)), (1, 0))
-    zeros = b.full((product(padded), product(planes)), 0, x.dtype)
-    y = b.add(ops.ScatterND("add"), zeros, b.reshape(places, [-1, 1]), rows)
-    y = b.reshape(b.transpose(y, (1, 0)), (*planes, *padded))
-    for axis, size in enumerate(image):
-        y = b.narrow(y, 2 + axis, g.before[axis], size)
-    return y
+    taps = b.reshape(x, (product(planes), product(block), product(op.counts)))
+    return b.reshape(b.add(op, taps), (*planes, *image))
 
 
 @converts("RoiAlign")

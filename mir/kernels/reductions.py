@@ -30,8 +30,18 @@ def arg_reduce(x: np.ndarray, *, kind: str, axis: int, last: bool = False) -> np
     return pick(x, axis, keepdims=True).astype(np.int64)
 
 
-def cumulate(x: np.ndarray, *, axis: int, kind: str = "sum") -> np.ndarray:
-    return (np.cumsum if kind == "sum" else np.cumprod)(widened(x), axis).astype(x.dtype)
+def cumulate(
+    x: np.ndarray, *, axis: int, kind: str = "sum", reverse: bool = False, exclusive: bool = False
+) -> np.ndarray:
+    y = (np.cumsum if kind == "sum" else np.cumprod)(widened(np.flip(x, axis) if reverse else x), axis).astype(x.dtype)
+    if exclusive:
+        y = np.roll(y, 1, axis)
+        np.moveaxis(y, axis, 0)[:1] = kind == "prod"
+    return np.flip(y, axis) if reverse else y
+
+
+def determinant(x: np.ndarray) -> np.ndarray:
+    return np.asarray(np.linalg.det(x.astype(np.float64))).astype(x.dtype)
 
 
 def softmax(x: np.ndarray, *, axes: tuple[int, ...], log: bool = False) -> np.ndarray:

@@ -71,6 +71,26 @@ def conv_transpose(
     return pad(y, np.zeros((), y.dtype), before=before, after=after).astype(x.dtype, copy=False)
 
 
+def overlap_add(
+    x: np.ndarray,
+    *,
+    window: Sizes,
+    image: Sizes,
+    strides: Sizes,
+    dilations: Sizes,
+    padding_before: Sizes,
+    padding_after: Sizes,
+) -> np.ndarray:
+    padded = [size + a + b for size, a, b in zip(image, padding_before, padding_after, strict=True)]
+    counts = [(n - (k - 1) * d - 1) // s + 1 for n, k, s, d in zip(padded, window, strides, dilations, strict=True)]
+    y = np.zeros((len(x), *padded), widened(x).dtype)
+    for number, tap in enumerate(np.ndindex(*window)):
+        spans = [slice(t * d, t * d + n * s, s) for t, n, s, d in zip(tap, counts, strides, dilations, strict=True)]
+        y[(slice(None), *spans)] += widened(x[:, number]).reshape(len(x), *counts)
+    inside = [slice(first, first + size) for first, size in zip(padding_before, image, strict=True)]
+    return y[(slice(None), *inside)].astype(x.dtype)
+
+
 def lowest(dtype: np.dtype) -> float:
     return np.iinfo(dtype).min if dtype.kind in "iu" else float(np.finfo(dtype).min)
 

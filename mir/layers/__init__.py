@@ -1,6 +1,6 @@
 """Layers that several frameworks have, built from MIR's ops and written once. Images are channels-last.
 
-`attention`, `blocks`, `einsum` and `recurrent` are modules of their own.
+`attention`, `blocks`, `einsum`, `recurrent` and `spelled_out` are modules of their own.
 """
 
 from nn2code.mir.layers.activations import elu, hard_sigmoid, widened

@@ -23,7 +23,7 @@ from nn2code.mir.ops.quantised import (
     Quantize,
     Requantize,
 )
-from nn2code.mir.ops.reductions import ArgReduce, Cumulate, MatMul, Normalize, Reduce, Softmax, TopK
+from nn2code.mir.ops.reductions import ArgReduce, Cumulate, Determinant, MatMul, Normalize, Reduce, Softmax, TopK
 from nn2code.mir.ops.signal import Fourier
 from nn2code.mir.ops.sizes import Check, Iota, ReadSizes, Sizes
-from nn2code.mir.ops.windows import Conv, ConvTranspose, LocalResponseNorm, PoolIndices, PoolOp, Resize
+from nn2code.mir.ops.windows import Conv, ConvTranspose, LocalResponseNorm, OverlapAdd, PoolIndices, PoolOp, Resize

@@ -35,6 +35,18 @@ class MatMul(Op):
 
 
 @dataclass(frozen=True)
+class Determinant(Op):
+    """Of the matrices on the last two axes, which it drops. It is computed in float64."""
+
+    kernel = kernels.determinant
+
+    def infer(self, sizes: Inference, x: TensorType) -> TensorType:
+        require(is_float(x.dtype) and x.rank >= 2, f"{x} is no matrix of floats")
+        sizes.same(x.shape[-2], x.shape[-1], "the sides of a square matrix")
+        return x.with_shape(x.shape[:-2])
+
+
+@dataclass(frozen=True)
 class OverAxes(Op):
     axes: tuple[int, ...]
 
@@ -79,9 +91,11 @@ class ArgReduce(AlongAxis):
 
 @dataclass(frozen=True)
 class Cumulate(AlongAxis):
-    """Running sums or products, each with its own element."""
+    """Running sums or products, each with its own element unless `exclusive`."""
 
     kind: str = "sum"  # or "prod"
+    reverse: bool = False
+    exclusive: bool = False
     kernel = kernels.cumulate
 
     def infer(self, sizes: Inference, x: TensorType) -> TensorType:

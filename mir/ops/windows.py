@@ -47,6 +47,33 @@ class Windowed(Op):
 
 
 @dataclass(frozen=True)
+class OverlapAdd(Windowed):
+    """Takes (planes, taps, blocks), and adds each value to the pixel of (planes, *image) that its tap covers."""
+
+    window: Shape
+    image: Shape
+    kernel = windows.overlap_add
+
+    @property
+    def counts(self) -> Shape:
+        """Of the blocks on each axis."""
+        axes = zip(
+            self.image, self.padding_before, self.padding_after, self.window, self.dilations, self.strides, strict=True
+        )
+        return tuple((size + before + after - (k - 1) * d - 1) // s + 1 for size, before, after, k, d, s in axes)
+
+    def infer(self, sizes: Inference, x: TensorType) -> TensorType:
+        require(
+            x.rank == 3 and len(self.window) == len(self.image), f"a window of {list(self.window)} does not fit {x}"
+        )
+        for amount in (*self.padding_before, *self.padding_after, *self.counts):
+            sizes.at_least(amount, 0, "the padding or the number of blocks is negative")
+        sizes.same(x.shape[1], product(self.window), "the numbers of taps")
+        sizes.same(x.shape[2], product(self.counts), "the numbers of blocks")
+        return x.with_shape((x.shape[0], *self.image))
+
+
+@dataclass(frozen=True)
 class Filtered(Windowed):
     groups: int = 1
 

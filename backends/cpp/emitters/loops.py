@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from nn2code.backends.cpp.loops.function import loop_name, print_nest, task_count
 from nn2code.backends.cpp.registry import all_inputs, emits, first_input
 from nn2code.backends.cpp.writer import Writer
-from nn2code.backends.loops.arrangement import arrange
+from nn2code.backends.loops.arrangement import arrange, merged
 from nn2code.backends.loops.copies import concatenation, padding
 from nn2code.backends.loops.describe import all_but_indices, describe, overwritable
 from nn2code.backends.loops.fusion import LOOP_OPS, Fusion
 from nn2code.backends.loops.nest import Nest
+from nn2code.backends.loops.stretching import unstretched
 from nn2code.mir import ops
 from nn2code.mir.dims import product
+from nn2code.mir.types import FLOAT32
 
 
 def loop(out: Writer, *_: object) -> None:
@@ -50,12 +52,23 @@ def _write(out: Writer, nests: Iterable[Nest]) -> None:
         is_empty = any(size == 0 for axis, size in enumerate(nest.sizes) if axis not in nest.reduced)
         is_idle &= is_empty and not nest.checks
         if not is_empty:
-            _call(out, nest)
+            _call_best(out, nest)
     if is_idle:
         del out.program.steps[out.label]
 
 
-def _call(out: Writer, nest: Nest) -> None:
+def _call_best(out: Writer, nest: Nest) -> None:
+    """Vectors of floats test their strides as they run, so they gain a second loop only where it is flat."""
+    usual, pairs = unstretched(nest) or (None, [])
+    if not usual or (any(term.dtype == FLOAT32 for term in nest.sweeps[0][0]) and len(merged(usual)) > 1):
+        return _call(out, nest)
+    test = " && ".join(f"{out.size(a)} == {out.size(b)}" for a, b in pairs)
+    _call(out, usual, f"({test}) * ")
+    _call(out, nest, f"!({test}) * ")
+
+
+def _call(out: Writer, nest: Nest, factor: str = "") -> None:
+    """`factor` goes before the number of tasks."""
     program = out.program
     arrangement = arrange(nest, program.machine, is_repeated=out.loop_depth > 0)
     function, arguments = print_nest(nest, arrangement, program.machine.widest)
@@ -68,7 +81,7 @@ def _call(out: Writer, nest: Nest) -> None:
         program.headers.add("simd/loops.h")
     if arrangement.has_tasks:
         tasks = (
-            task_count(arrangement.parallel, out.size, "nn::"),
+            factor + task_count(arrangement.parallel, out.size, "nn::"),
             product(nest.sizes),
             float(f"{arrangement.cycles:.2}"),
         )

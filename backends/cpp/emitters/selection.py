@@ -30,8 +30,8 @@ def non_max_suppression(
 
 @emits(ops.Unique, when=takes(*(dtype for dtype in DTYPES if dtype not in HALVES)))
 def unique(out: Writer, op: ops.Unique, rows: Value, *results: Value) -> None:
-    out.workspace(shared=rows.shape[0] * 24)
-    _count(out, "count_distinct", rows, f"nn::order_of_rows<{c_type(rows.dtype)}>", op.ascending)
+    out.workspace(shared=rows.shape[0] * 44)
+    _count(out, f"count_distinct<{c_type(rows.dtype)}>", rows, op.ascending)
     out.call("selection", "store_distinct", rows, *results)
 
 

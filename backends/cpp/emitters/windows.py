@@ -7,11 +7,15 @@ from nn2code.backends.cpp.lowering import MOST_SPATIAL_AXES
 from nn2code.backends.cpp.registry import emits, first_input, takes
 from nn2code.backends.cpp.tuning.floats import pools_by_axes
 from nn2code.backends.cpp.writer import Writer
+from nn2code.backends.loops.arrangement import typical
 from nn2code.backends.schedule.steps import Step
 from nn2code.mir import Dim, Shape, Value, ops
-from nn2code.mir.dims import maximum, product
+from nn2code.mir.dims import at_most, maximum, minimum, product
 from nn2code.mir.ops.windows import Windowed
 from nn2code.mir.types import FLOAT32
+
+_LONG_LINE = 128
+"""From here on, `pool_by_axes` repays its calls for each line."""
 
 
 def window_text(out: Writer, op: Windowed, window: Shape) -> str:
@@ -33,6 +37,10 @@ def pool_of_any_type(out: Writer, op: ops.PoolOp, x: Value, y: Value) -> None:
 
 @emits(ops.PoolOp, when=takes(FLOAT32), pitched=first_input)
 def pool(out: Writer, op: ops.PoolOp, x: Value, y: Value) -> None:
+    if x.shape[-1] == 1 and op.strides[-1] <= 2 and (op.strides[-1] == 2 or typical(y.shape[-2]) < _LONG_LINE):
+        pitch = (y.shape[-2] + 16) * op.strides[-1] + (op.window[-1] - 1) * op.dilations[-1] + 48
+        out.workspace(y.shape[-2] * 4, minimum(product(y.shape[:-2]), 8) * pitch * 4)
+        return out.call("pool_planes", "pool_planes", x, pooling_text(out, op), y)
     is_by_axes = pools_by_axes(op, x)
     if is_by_axes:
         width = (y.shape[-2] - 1) * op.strides[-1] + (op.window[-1] - 1) * op.dilations[-1] + 1
@@ -43,6 +51,11 @@ def pool(out: Writer, op: ops.PoolOp, x: Value, y: Value) -> None:
 @emits(ops.PoolIndices, when=lambda step: step.inputs[0].rank - 2 <= MOST_SPATIAL_AXES)
 def pool_indices(out: Writer, op: ops.PoolIndices, x: Value, y: Value) -> None:
     out.call("pool", f"pool_indices<{c_type(x.dtype)}>", x, window_text(out, op, op.window), y)
+
+
+@emits(ops.OverlapAdd)
+def overlap_add(out: Writer, op: ops.OverlapAdd, x: Value, y: Value) -> None:
+    out.call("overlap_add", "overlap_add", x, window_text(out, op, op.window), op.counts, y)
 
 
 def _can_resize(step: Step) -> bool:
@@ -57,7 +70,9 @@ def resize(out: Writer, op: ops.Resize, x: Value, y: Value) -> None:
         _taps(op, x.shape[axis], op.shape[axis], scale) * op.shape[axis] * 8 + 64
         for axis, scale in zip(axes, scales, strict=True)
     )
-    out.workspace(tables + 64, 0 if op.mode == "nearest" else product(x.shape[axes[0] + 1 :]) * 4)
+    # With few channels, the kernel holds a row for each lane of a vector.
+    rows = 1 if len(axes) < 2 or at_most(5, product(x.shape[axes[0] + 2 :])) else 16
+    out.workspace(tables + 64, 0 if op.mode == "nearest" else rows * product(x.shape[axes[0] + 1 :]) * 4)
     out.call("resize", "resize", x, axes[0], scales, resampling(op), y)
 
 

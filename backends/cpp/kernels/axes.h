@@ -28,4 +28,19 @@ void each_line(Context& cx, const Split& split, int64_t cycles, Work work) {
                      });
 }
 
+// Stores `item(j)` for each `j`, in a form that compilers turn into vector code whatever the pointers may overlap.
+template <class T, class Item>
+NN2CODE_INLINE void in_blocks(int64_t count, T* to, Item item) {
+  constexpr int kBlock = 8;
+  int64_t j = 0;
+  for (; j + kBlock <= count; j += kBlock) {
+    T block[kBlock];
+    NN2CODE_UNROLL
+    for (int i = 0; i < kBlock; ++i) block[i] = item(j + i);
+    NN2CODE_UNROLL
+    for (int i = 0; i < kBlock; ++i) to[j + i] = block[i];
+  }
+  for (; j < count; ++j) to[j] = item(j);
+}
+
 }  // namespace NN2CODE_NAMESPACE

@@ -8,7 +8,7 @@ namespace {
 
 template <class T>
 void multiply(Context& cx, const Tensor& a, const Tensor& b, const Tensor& y) {
-  constexpr int64_t kRowsAtOnce = 32;
+  constexpr int64_t kRowsAtOnce = 48;
   const auto kernel = NN2CODE_PICK(cx.cpu.isa, multiply_plainly<T>);
   const Strided left(a), right(b), grid(y);
   const int64_t rows = a.dim(a.rank - 2), depth = a.columns(), columns = y.columns(),

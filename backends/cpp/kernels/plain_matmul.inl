@@ -21,10 +21,11 @@ NN2CODE_INLINE void multiply_block(const T* a, const T* b, int64_t depth, int64_
 // Gives the first column that is left.
 template <class T, int Columns>
 int64_t multiply_columns(const T* a, const T* b, int64_t rows, int64_t depth, int64_t first, int64_t columns, T* y) {
+  constexpr int kRows = Columns >= kLanes ? kTileRows : 4;
   for (; first + Columns <= columns; first += Columns) {
     int64_t i = 0;
-    for (; i + 4 <= rows; i += 4)
-      multiply_block<T, 4, Columns>(a + i * depth, b + first, depth, columns, y + i * columns + first);
+    for (; i + kRows <= rows; i += kRows)
+      multiply_block<T, kRows, Columns>(a + i * depth, b + first, depth, columns, y + i * columns + first);
     for (; i < rows; ++i)
       multiply_block<T, 1, Columns>(a + i * depth, b + first, depth, columns, y + i * columns + first);
   }
@@ -33,7 +34,11 @@ int64_t multiply_columns(const T* a, const T* b, int64_t rows, int64_t depth, in
 
 template <class T>
 void multiply_plainly(const T* a, const T* b, int64_t rows, int64_t depth, int64_t columns, T* y) {
-  constexpr int kWidth = sizeof(T) == 8 ? kLanes : 2 * kLanes;
-  const int64_t first = multiply_columns<T, kWidth>(a, b, rows, depth, 0, columns, y);
+  constexpr int kWidth = sizeof(T) == 8 ? kTileVectors * kLanes / 2 : 2 * kLanes, kNarrow = kWidth / 4;
+  int64_t first = multiply_columns<T, kWidth>(a, b, rows, depth, 0, columns, y);
+  first = multiply_columns<T, kNarrow>(a, b, rows, depth, first, columns, y);
+  // A last block that overlaps is quicker than several single columns.
+  if (columns - first > 1 && first)
+    first = multiply_columns<T, kNarrow>(a, b, rows, depth, columns - kNarrow, columns, y);
   multiply_columns<T, 1>(a, b, rows, depth, first, columns, y);
 }

@@ -22,9 +22,8 @@ struct Patch {
 
 namespace NN2CODE_NAMESPACE {
 
-Pooling::Taps Pooling::taps(int axis, int64_t at, int64_t size) const {
-  const int64_t start = window.source(axis, at), step = window.dilation[axis], all = window.size[axis];
-  if (start >= 0 && start + (all - 1) * step < size) return {start, all, all};
+Pooling::Taps Pooling::taps_at_border(int axis, int64_t start, int64_t size) const {
+  const int64_t step = window.dilation[axis], all = window.size[axis];
   auto taps_before = [&](int64_t position) { return step == 1 ? position - start : ceil_div(position - start, step); };
   const int64_t skipped = most(taps_before(0), 0);
   return {start + skipped * step, most(least(taps_before(size), all) - skipped, 0),

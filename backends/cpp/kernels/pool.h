@@ -23,7 +23,14 @@ struct Pooling {
   struct Taps {
     int64_t first, count, counted;
   };
-  Taps taps(int axis, int64_t at, int64_t size) const;
+  NN2CODE_INLINE Taps taps(int axis, int64_t at, int64_t size) const {
+    const int64_t start = window.source(axis, at), all = window.size[axis];
+    if (start >= 0 && start + (all - 1) * window.dilation[axis] < size) return {start, all, all};
+    return taps_at_border(axis, start, size);
+  }
+
+ private:
+  Taps taps_at_border(int axis, int64_t start, int64_t size) const;
 };
 
 void pool(Context& cx, const Tensor& x, const Pooling& pooling, const Tensor& y);

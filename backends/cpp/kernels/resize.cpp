@@ -6,6 +6,8 @@
 namespace NN2CODE_NAMESPACE {
 namespace {
 
+constexpr int64_t kFewChannels = 4, kMostLanes = 16;
+
 double filter_weight(double distance, const Resampling& how) {
   const double d = std::fabs(distance), a = how.cubic_a;
   if (how.filter == Filter::linear) return d < 1 ? 1 - d : 0;
@@ -29,6 +31,15 @@ double rounded(double at, Rounding rounding) {
 float stored(float x) {
   volatile float copy = x;
   return copy;
+}
+
+// `Bytes` is 0 where only `item` knows the size of an element.
+template <size_t Bytes>
+void pick_nearest(const char* from, const AxisTaps& axis, int64_t item, char* to) {
+  const size_t bytes = Bytes ? Bytes : static_cast<size_t>(item);
+  const int32_t* const indices = axis.indices;
+  for (size_t j = 0, count = static_cast<size_t>(axis.new_size); j < count; ++j)
+    std::memcpy(to + j * bytes, from + indices[j] * bytes, bytes);
 }
 
 }  // namespace
@@ -92,12 +103,19 @@ void resize(Context& cx, const Tensor& x, int axis, std::initializer_list<float>
   AxisTaps across(has_two ? x.dim(axis + 1) : 1, has_two ? y.dim(axis + 1) : 1, has_two ? scales.begin()[1] : 0, how);
   const int64_t inner = x.count(axis + 1 + has_two, x.rank), item = inner * size_of(x.dtype);
   const int64_t old_row = across.old_size * item, new_row = across.new_size * item;
-  const Workspace workspace = cx.workspace(down.bytes() + across.bytes(), is_nearest ? 0 : old_row);
+  const bool is_in_lanes = !is_nearest && has_two && inner <= kFewChannels;
+  const Workspace workspace =
+      cx.workspace(down.bytes() + across.bytes(), is_nearest ? 0 : old_row * (is_in_lanes ? kMostLanes : 1));
   down.compute(workspace.shared);
   across.compute(workspace.shared + down.bytes());
 
   const int64_t cycles = new_row * across.count / 16 + across.new_size * 4;
   cx.parallel_ranges(y.count(0, axis + 1), cycles, [&](int64_t begin, int64_t end, int thread) {
+    if (is_in_lanes) {
+      return NN2CODE_PICK(cx.cpu.isa, resample_in_lanes)(x.as<float>(), down, across, inner, begin, end,
+                                                         reinterpret_cast<float*>(workspace.own(thread)),
+                                                         y.as<float>());
+    }
     for (int64_t row = begin; row < end; ++row) {
       const int64_t i = row % down.new_size;
       const char* image = x.as<char>() + row / down.new_size * down.old_size * old_row;
@@ -110,10 +128,13 @@ void resize(Context& cx, const Tensor& x, int axis, std::initializer_list<float>
       } else if (row > begin && i > 0 && down.indices[i] == down.indices[i - 1]) {
         std::memcpy(out, out - new_row, static_cast<size_t>(new_row));
       } else {
-        const char* source = image + down.indices[i] * old_row;
-        for (int64_t j = 0; j < across.new_size; ++j) {
-          std::memcpy(out + j * item, source + across.indices[j] * item, static_cast<size_t>(item));
-        }
+        const auto pick = item == 4    ? pick_nearest<4>
+                          : item == 1  ? pick_nearest<1>
+                          : item == 3  ? pick_nearest<3>
+                          : item == 8  ? pick_nearest<8>
+                          : item == 12 ? pick_nearest<12>
+                                       : pick_nearest<0>;
+        pick(image + down.indices[i] * old_row, across, item, out);
       }
     }
   });

@@ -16,6 +16,13 @@ template <class T>
 using Wrapping = std::conditional_t<is_float<T>, T, std::conditional_t<sizeof(T) == 8, uint64_t, unsigned long>>;
 
 template <class T>
+using Bits = std::conditional_t<(sizeof(T) > 2), std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>,
+                                std::conditional_t<sizeof(T) == 2, uint16_t, uint8_t>>;
+
+// GCC finds few vectors for a `bool` from memory.
+NN2CODE_ANYWHERE inline uint8_t as_byte(bool a) { return same_bits<uint8_t>(a); }
+
+template <class T>
 NN2CODE_ANYWHERE bool is_negative([[maybe_unused]] T a) {
   if constexpr (std::is_signed_v<T>) {
     return a < 0;
@@ -54,11 +61,13 @@ NN2CODE_ANYWHERE bool is_nan(T a) {
 }
 template <class T>
 NN2CODE_ANYWHERE T min(T a, T b) {
-  return a < b || is_nan(a) ? a : b;
+  const T lower = a < b ? a : b;
+  return is_nan(a) ? a : lower;
 }
 template <class T>
 NN2CODE_ANYWHERE T max(T a, T b) {
-  return a > b || is_nan(a) ? a : b;
+  const T higher = a > b ? a : b;
+  return is_nan(a) ? a : higher;
 }
 template <class T>
 NN2CODE_ANYWHERE T relu(T a) {
@@ -70,17 +79,35 @@ NN2CODE_ANYWHERE T prelu(T a, T slope) {
 }
 template <class T>
 NN2CODE_ANYWHERE T clamp(T a, T low, T high) {
-  return min(max(a, low), high);
+  const T raised = a < low ? low : a;  // a NaN comes through, and the bounds are none
+  return high < raised ? high : raised;
 }
 template <class T>
 NN2CODE_ANYWHERE T where(bool chosen, T a, T b) {
+#ifdef __CUDA_ARCH__
   return chosen ? a : b;
+#else  // with a branch, compilers would load only one of the two, and give up on vectors
+  const Bits<T> first = same_bits<Bits<T>>(a), second = same_bits<Bits<T>>(b);
+  const auto bits = static_cast<Bits<T>>(second ^ ((first ^ second) & (0 - Wrapping<Bits<T>>(as_byte(chosen)))));
+  if constexpr (std::is_same_v<T, bool>) {
+    return bits != 0;
+  } else {
+    return same_bits<T>(bits);
+  }
+#endif
 }
 
 template <class T>
 NN2CODE_ANYWHERE T div(T a, T b) {
   if constexpr (is_float<T>) {
     return a / b;
+#if (defined(NN2CODE_X86) || defined(NN2CODE_ARM64)) && !defined(__CUDA_ARCH__)
+  } else if constexpr (sizeof(T) < 4 || std::is_same_v<T, int32_t>) {
+    // Only floats divide in vectors, and these have the bits to be exact. A divisor of 0 or -1 becomes a factor.
+    using Real = std::conditional_t<sizeof(T) < 4, float, double>;
+    const int32_t change = (b == 0) + 2 * (b + 1u == 0);
+    return static_cast<T>(mul(static_cast<int32_t>(Real(a) / Real(b + change)), 1 - change));
+#endif
   } else {
     return b == 0 ? T(0) : is_negative(b) && b == static_cast<T>(-1) ? neg(a) : static_cast<T>(a / b);
   }
@@ -162,7 +189,11 @@ NN2CODE_ANYWHERE T bit_xor(T a, T b) {
 }
 template <class T>
 NN2CODE_ANYWHERE T bit_not(T a) {
-  return bit_xor(a, static_cast<T>(-1));
+  if constexpr (std::is_same_v<T, bool>) {
+    return as_byte(a) == 0;
+  } else {
+    return bit_xor(a, static_cast<T>(-1));
+  }
 }
 template <class T>
 NN2CODE_ANYWHERE bool is_too_far(T shift) {
@@ -257,6 +288,8 @@ NN2CODE_ANYWHERE To cast(From a) {
     return To::narrow(static_cast<float>(a));
   } else if constexpr (std::is_same_v<To, bool>) {
     return a != From(0);
+  } else if constexpr (std::is_same_v<From, bool>) {
+    return static_cast<To>(as_byte(a));
   } else if constexpr (is_float<From> && !is_float<To>) {
     if (std::is_same_v<To, uint64_t> && a >= From(0x1p63) && a < From(0x1p64)) return static_cast<To>(a);
     constexpr From top = From(sizeof(From) == 4 ? 0x1p63 - 0x1p39 : 0x1p63 - 0x1p10);  // the last below 2^63

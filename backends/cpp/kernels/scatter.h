@@ -1,7 +1,7 @@
 // Writing at int64 indices. A negative one counts from the end; one out of range fails the run.
 #pragma once
 
-#include "../runtime/context.h"
+#include "axes.h"
 
 namespace NN2CODE_NAMESPACE {
 
@@ -11,7 +11,7 @@ using Combine = void (*)(char* into, const char* updates, int64_t count);
 template <class T, T (*F)(T, T)>
 void combine_with(char* into, const char* updates, int64_t count) {
   T* to = reinterpret_cast<T*>(into);
-  for (int64_t i = 0; i < count; ++i) to[i] = F(to[i], reinterpret_cast<const T*>(updates)[i]);
+  in_blocks(count, to, [&](int64_t i) { return F(to[i], reinterpret_cast<const T*>(updates)[i]); });
 }
 
 // `y` may be `x`.

@@ -30,11 +30,6 @@ struct Candidate {
   int32_t index;
 };
 
-// Equal rows, as a span of the sorted order.
-struct Run {
-  int64_t begin, end;
-};
-
 }  // namespace
 
 int64_t count_kept_boxes(Context& cx, const Tensor& boxes, const Tensor& scores, const Tensor& max_overlap,
@@ -72,34 +67,34 @@ void store_kept_boxes(Context& cx, const Tensor& y) {
   std::memcpy(y.data, cx.workspace(0, 0).shared, static_cast<size_t>(y.bytes()));
 }
 
-int64_t count_distinct(Context& cx, const Tensor& rows, RowOrder order, bool ascending) {
-  const int64_t count = rows.dim(0);
-  int64_t* sorted = reinterpret_cast<int64_t*>(cx.workspace(count * 24, 0).shared);
-  Run *runs = reinterpret_cast<Run*>(sorted + count), *end = runs;
-  for (int64_t i = 0; i < count; ++i) sorted[i] = i;
-  std::sort(sorted, sorted + count, [&](int64_t a, int64_t b) {
-    const int sign = order(rows, a, b);
-    return sign ? sign < 0 : a < b;
-  });
-  for (int64_t i = 0; i < count; ++i) {
-    if (!i || order(rows, sorted[i - 1], sorted[i])) *end++ = {i, i};
-    ++end[-1].end;
+int64_t* store_positions(const Tensor& x, int64_t first, const uint8_t* places, int count, int64_t& row, int64_t* at,
+                         int64_t* out) {
+  const int inner = x.rank - 1;
+  const int64_t columns = x.columns();
+  int64_t row_start = row * columns;
+  for (int i = 0; i < count; ++i, out += inner + 1) {
+    const int64_t element = first + places[i];
+    if (element - row_start >= columns) {
+      int64_t rest = row = element / columns;
+      row_start = row * columns;
+      for (int axis = inner - 1; axis >= 0; rest /= x.sizes[axis--]) at[axis] = rest % x.sizes[axis];
+    }
+    for (int axis = 0; axis < inner; ++axis) out[axis] = at[axis];
+    out[inner] = element - row_start;
   }
-  if (!ascending) std::sort(runs, end, [&](const Run& a, const Run& b) { return sorted[a.begin] < sorted[b.begin]; });
-  return end - runs;
+  return out;
 }
 
 void store_distinct(Context& cx, const Tensor& rows, const Tensor& distinct, const Tensor& first, const Tensor& inverse,
                     const Tensor& counts) {
-  const int64_t* sorted = reinterpret_cast<int64_t*>(cx.workspace(0, 0).shared);
-  const Run* runs = reinterpret_cast<const Run*>(sorted + rows.dim(0));
-  const int64_t bytes = rows.columns() * size_of(rows.dtype);
-  for (int64_t i = 0; i < distinct.dim(0); ++i) {
-    const int64_t row = first.as<int64_t>()[i] = sorted[runs[i].begin];
-    std::memcpy(distinct.as<char>() + i * bytes, rows.as<char>() + row * bytes, static_cast<size_t>(bytes));
-    counts.as<int64_t>()[i] = runs[i].end - runs[i].begin;
-    for (int64_t j = runs[i].begin; j < runs[i].end; ++j) inverse.as<int64_t>()[sorted[j]] = i;
+  const int64_t count = rows.dim(0), bytes = rows.columns() * size_of(rows.dtype);
+  const Grouping found(cx, count);
+  for (int32_t i = 0; i < distinct.dim(0); ++i) {
+    const Group& group = found.groups[i];
+    std::memcpy(distinct.as<char>() + i * bytes, rows.as<char>() + group.first * bytes, static_cast<size_t>(bytes));
+    first.as<int64_t>()[i] = group.first, counts.as<int64_t>()[i] = group.count, found.table[group.number] = i;
   }
+  for (int64_t i = 0; i < count; ++i) inverse.as<int64_t>()[i] = found.table[found.numbers[i]];
 }
 
 }  // namespace NN2CODE_NAMESPACE

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nn2code.backends.cpp.loops.terms import Names, Scope, element_type, grouped
-from nn2code.backends.loops.arrangement import Arrangement, Loop
-from nn2code.backends.loops.nest import Apply, Constant, Load, Nest, Reduction, Store, Term
+from nn2code.backends.loops.arrangement import Arrangement, Loop, is_left_to_the_compiler
+from nn2code.backends.loops.nest import Apply, Constant, Load, Nest, Reduction, Store, Term, walk
 from nn2code.backends.schedule.steps import Step
 from nn2code.mir import Dim, Expr, Value
 from nn2code.mir.dims import product
+from nn2code.mir.types import FLOAT32
 
 SUM_NAMES = {"add": "sum", "mul": "product", "min": "lowest", "max": "peak"}
-_LONGEST_NAME = 32
+_LONGEST_NAME, _LONGEST_COPY_IN_LINE = 32, 256
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,9 @@ class _Printer:
         """The axes that change inside one turn of the outer loops."""
         self._start, self._length = "", names.size(inner.size) if inner else "1"
         """Of the innermost loop's part in this task."""
-        self._tile_length = ""
+        self._tile_length, self._unrolled = "", ("", "", "")
+        if arrangement.style == "interleaved":
+            self._sweeping |= {arrangement.parallel[-2].axis}
         sizes = [inner.size, inner.chunk if inner in arrangement.parallel else 0] if inner else []
         self._is_whole = all(isinstance(size, int) and size % widest == 0 for size in sizes)
         self._room = inner.chunk + -inner.chunk % widest if inner else 0
@@ -102,6 +105,8 @@ class _Printer:
                 self._start, self._length = first, length
             elif self._arrangement.style == "transpose" and loop is loops[-2]:
                 counters[loop.axis], self._tile_length = first or "0", length
+            elif self._arrangement.style == "interleaved" and loop is loops[-2]:
+                self._unrolled = name, "0", length
             elif loop.chunk == 1:
                 counters[loop.axis] = first
             else:
@@ -141,7 +146,7 @@ class _Printer:
         whole = [store for store in stores if store.at.axes & self._nest.reduced]
         rest = [store for store in stores if store not in whole]
         if whole:
-            scope.lines += self._sweep(scope, lambda inner: inner.store_all(whole))
+            scope.lines += self._sweep(scope, lambda inner: inner.store_all(whole), [store.term for store in whole])
         if rest and self._inner in self._arrangement.parallel:
             scope.lines += self._along_inner(scope, {}, lambda inner: inner.store_all(rest))
         elif rest:
@@ -153,7 +158,8 @@ class _Printer:
         scope = scope.inner({self._inner.axis: self._start} if self._start else {})
         x, y = scope.pointer(source.tensor, source.at), scope.pointer(store.tensor, store.at)
         if self._arrangement.style == "copy":
-            return f"std::memcpy({y}, {x}, {grouped(self._length)} * sizeof *y);"
+            is_long = self._length.isdigit() and int(self._length) * source.dtype.itemsize > _LONGEST_COPY_IN_LINE
+            return f"{'copy_long' if is_long else 'std::memcpy'}({y}, {x}, {grouped(self._length)} * sizeof *y);"
         strides = source.at.strides[self._inner.axis], store.at.strides[self._arrangement.parallel[-2].axis]
         x_stride, y_stride = map(self._names.size, strides)
         return f"transpose({x}, {x_stride}, {y}, {y_stride}, {self._length}, {self._tile_length});"
@@ -196,10 +202,16 @@ class _Printer:
             scope.known[reduction] = f"static_cast<{element}>({name})"
             return
         assert self._inner
+        sizes = f"{self._names.size(product(loop.size for loop in self._rows))}, {self._length}"
+        if not reduction.spill and reduction.dtype != FLOAT32 and self._is_by_elements(reduction.roots):
+            compute(body := scope.inner({**self._row_counters(), **self._inner_counter()}))
+            lines, scope.known[reduction] = [*body.lines, f"return {body.text(reduction.body)};"], name
+            call = f"const {element} {name} = reduce_elements<{kind}>({sizes}, {_lambda(lines, 'r', 'j')}"
+            scope.lines += block(f"{call} NN2CODE_INLINE_LAMBDA", lines, "});")
+            return
         body = scope.inner({**self._row_counters(), **self._inner_counter()}, self._inner.axis, ", lanes")
         compute(body)
         lines = [*body.lines, f"return {body.vector(reduction.body)};"]
-        sizes = f"{self._names.size(product(loop.size for loop in self._rows))}, {self._length}"
         if self._has_columns:
             scope.lines.append(f"{element} {name}[{self._room}];")
             call, scope.known[reduction] = (
@@ -210,23 +222,33 @@ class _Printer:
             call, scope.known[reduction] = f"const {element} {name} = reduce_rows<{kind}>(", name
         scope.lines += block(f"{call}{sizes}, {_lambda(lines, 'r', 'j', 'lanes')}", lines, "});")
 
-    def _sweep(self, scope: Scope, fill: Callable[[Scope], None]) -> list[str]:
+    def _is_by_elements(self, roots: Sequence[Term]) -> bool:
+        """Whether one sweep of a nest with vectors does without them."""
+        if not self._is_vector or self._has_columns or not self._inner:
+            return False
+        return is_left_to_the_compiler(walk(roots), self._inner.axis)
+
+    def _sweep(self, scope: Scope, fill: Callable[[Scope], None], roots: Sequence[Term] = ()) -> list[str]:
         """A loop over all reduced axes, and with columns over those."""
         counters = {loop.axis: f"r{number}" for number, loop in enumerate(self._rows)}
-        lines = self._along_inner(scope, counters, fill)
+        lines = self._along_inner(scope, counters, fill, is_independent=self._is_by_elements(roots))
         for loop in reversed(self._rows):
             lines = _for(counters[loop.axis], "0", self._names.size(loop.size), lines)
         return lines
 
-    def _along_inner(self, scope: Scope, counters: dict[int, str], fill: Callable[[Scope], None]) -> list[str]:
+    def _along_inner(
+        self, scope: Scope, counters: dict[int, str], fill: Callable[[Scope], None], *, is_independent: bool = False
+    ) -> list[str]:
         if not self._inner:
             fill(inner := scope.inner(counters))
             return inner.lines
+        if is_independent or self._arrangement.style in ("independent", "interleaved"):
+            fill(inner := scope.inner({**counters, **self._inner_counter()}))
+            lines = ["NN2CODE_UNROLL", *_for(*self._unrolled, inner.lines)] if self._unrolled[0] else inner.lines
+            return block(f"each_element({self._length}, {_lambda(lines, 'j')} NN2CODE_INLINE_LAMBDA", lines, "});")
         lanes = ", lanes" if self._is_vector and not self._is_whole else ""
         inner = scope.inner({**counters, **self._inner_counter()}, self._inner.axis if self._is_vector else None, lanes)
         fill(inner)
-        if self._arrangement.style == "independent":
-            return block(f"each_element({self._length}, {_lambda(inner.lines, 'j')}", inner.lines, "});")
         if lanes:
             return block(f"each_vector({self._length}, {_lambda(inner.lines, 'j', 'lanes')}", inner.lines, "});")
         return _for("j", "0", self._length, inner.lines, "kLanes" if self._is_vector else "")

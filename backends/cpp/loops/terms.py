@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nn2code.backends.cpp.literals import c_type, float_literal
+from nn2code.backends.loops.arrangement import OF_DOUBLES
 from nn2code.backends.loops.nest import Affine, Apply, Constant, Load, Position, Store, Term
 from nn2code.mir import Dim, Value
 from nn2code.mir.dims import Atom, spell
-from nn2code.mir.types import BOOL, FLOAT32, FLOAT64, HALVES
+from nn2code.mir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, INT64
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _LONGEST_UNNAMED = 70
@@ -116,6 +117,10 @@ class Scope:
         if self.vector_axis is None:
             return f"{self.names.tensors[store.tensor]}[{self.address(store.at)}] = {self.text(store.term)};"
         pointer, step = self.pointer(store.tensor, store.at), store.at.strides[self.vector_axis]
+        match store.term:
+            case Apply(fn="cast", operands=[x]) if step == 1 and (x.dtype, store.term.dtype) == (FLOAT32, FLOAT16):
+                if store.term not in self.known:
+                    return f"store_halves({pointer}, {self.vector(x)}{self.lanes});"
         if step == 1:
             return f"store({pointer}, {self.vector(store.term)}{self.lanes});"
         return f"store_strided({pointer}, {self.names.size(step)}, {self.vector(store.term)}{self.lanes});"
@@ -154,10 +159,10 @@ class Scope:
                 return self._vector_at(term)
             case Load():
                 return f"{self.names.tensors[term.tensor]}[{self.address(term.at)}]"
+            case Position() if term.dtype == FLOAT32:
+                return self._scalar_call(Apply(FLOAT32, "cast", (Position(INT64, term.at),)))
             case Position():
-                return (
-                    self.address(term.at) if term.dtype != FLOAT32 else f"static_cast<float>({self.address(term.at)})"
-                )
+                return self.address(term.at)
         assert isinstance(term, Apply)
         return self._vector_call(term) if self._is_vector(term) else self._scalar_call(term)
 
@@ -197,10 +202,14 @@ class Scope:
             if select and first.operands[0].dtype == FLOAT32:
                 compared = first.operands[:: -1 if first.fn == "greater" else 1]
                 return f"{select}({', '.join(map(self.vector, (*compared, *term.operands[1:])))})"
+        if term.fn == "cast" and isinstance(first, Load) and first.dtype in HALVES and first not in self.known:
+            assert self.vector_axis is not None
+            if first.at.step(self.vector_axis) == 1:
+                return f"load_halves({self.pointer(first.tensor, first.at)}{self.lanes})"
         operands = [self.vector(operand) for operand in term.operands]
         if term.fn == "cast":
             return f"cast<{element_type(term.dtype)}>({operands[0]})"
-        if last.dtype != FLOAT32:
+        if last.dtype != FLOAT32 and not (last.dtype == FLOAT64 and term.fn in OF_DOUBLES):
             return f"each<{_scalar_function(term)}>({', '.join(operands)})"
         if term.fn in OPERATORS:
             return self._infix(term, operands)

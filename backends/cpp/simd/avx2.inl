@@ -58,6 +58,14 @@ NN2CODE_INLINE Vec round_small(Vec x) { return {_mm256_round_ps(x.v, _MM_FROUND_
 NN2CODE_INLINE Vec power_of_two(Vec n) {
   return {_mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256((n + splat(0x1p23f + 127)).v), 23))};
 }
+NN2CODE_INLINE Vec times_power_of_two(Vec x, Vec n) {
+  const Vec half = round_small(n * splat(0.5f));
+  return x * power_of_two(half) * power_of_two(n - half);
+}
+NN2CODE_INLINE Vec round(Vec x) { return round_small(x); }
+NN2CODE_INLINE void take_square_roots(double (&x)[kLanes]) {
+  for (int i = 0; i < kLanes; i += 4) _mm256_storeu_pd(x + i, _mm256_sqrt_pd(_mm256_loadu_pd(x + i)));
+}
 
 NN2CODE_INLINE float sum_of_lanes(Vec x) {
   __m128 sum = _mm_add_ps(_mm256_castps256_ps128(x.v), _mm256_extractf128_ps(x.v, 1));
@@ -111,6 +119,9 @@ NN2CODE_INLINE void transpose_lanes(Vec (&x)[kLanes]) {
     x[i].v = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x20);
     x[i + 4].v = _mm256_permute2f128_ps(fours[i], fours[i + 4], 0x31);
   }
+}
+NN2CODE_INLINE Vec even_lanes(Vec a, Vec b) {
+  return {_mm256_castpd_ps(_mm256_permute4x64_pd(_mm256_castps_pd(_mm256_shuffle_ps(a.v, b.v, 0x88)), 0xd8))};
 }
 
 // Integers.

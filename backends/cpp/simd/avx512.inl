@@ -48,6 +48,12 @@ NN2CODE_INLINE Vec round_small(Vec x) { return (x + splat(0x1.8p23f)) - splat(0x
 NN2CODE_INLINE Vec power_of_two(Vec n) {
   return {_mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512((n + splat(0x1p23f + 127)).v), 23))};
 }
+NN2CODE_INLINE Vec times_power_of_two(Vec x, Vec n) { return {_mm512_scalef_ps(x.v, n.v)}; }
+NN2CODE_INLINE Vec round(Vec x) { return {_mm512_roundscale_ps(x.v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)}; }
+NN2CODE_INLINE void take_square_roots(double (&x)[kLanes]) {
+  NN2CODE_UNROLL
+  for (int i = 0; i < kLanes; i += 8) _mm512_storeu_pd(x + i, _mm512_sqrt_pd(_mm512_loadu_pd(x + i)));
+}
 
 NN2CODE_INLINE float sum_of_lanes(Vec x) { return _mm512_reduce_add_ps(x.v); }
 // Each round adds the even lanes of two vectors to their odd ones.
@@ -96,6 +102,10 @@ NN2CODE_INLINE void transpose_lanes(Vec (&x)[kLanes]) {
     NN2CODE_UNROLL
     for (int i = 0; i < kLanes; ++i) x[i] = y[i];
   }
+}
+NN2CODE_INLINE Vec even_lanes(Vec a, Vec b) {
+  const __m512i even = _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0);
+  return {_mm512_permutex2var_ps(a.v, even, b.v)};
 }
 
 // Integers.

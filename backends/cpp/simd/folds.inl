@@ -10,11 +10,21 @@ NN2CODE_INLINE Pack<T> fold(const Pack<T>& a, const Pack<T>& b) {
   return each<scalar::fold<F, T>>(a, b);
 }
 
+// `Count` is a power of two.
+template <Fold F, int Count, class T>
+NN2CODE_INLINE T fold_halves(const T* x) {
+  if constexpr (Count == 1) {
+    return *x;
+  } else {
+    T halves[Count / 2];
+    for (int k = 0; k < Count / 2; ++k) halves[k] = scalar::fold<F, T>(x[k], x[k + Count / 2]);
+    return fold_halves<F, Count / 2>(halves);
+  }
+}
+
 template <Fold F, class T>
 NN2CODE_INLINE T fold_lanes(const Pack<T>& x) {
-  T result = x.lane[0];
-  for (int k = 1; k < kLanes; ++k) result = scalar::fold<F>(result, x.lane[k]);
-  return result;
+  return fold_halves<F, kLanes>(x.lane);
 }
 template <Fold F>
 NN2CODE_INLINE float fold_lanes(Vec x) {
@@ -49,6 +59,25 @@ NN2CODE_INLINE T reduce_rows(int64_t rows, int64_t length, Body body) {
     }
   }
   return static_cast<T>(total);
+}
+
+// The same for a `body(row, index)` that gives one element and stores nothing. Compilers find the vectors.
+template <Fold F, class T, class Body>
+NN2CODE_INLINE T reduce_elements(int64_t rows, int64_t length, Body body) {
+  constexpr int kRun = static_cast<int>(least(16 * kLanes / sizeof(T), 4 * kLanes));
+  constexpr bool kMayRepeat = F == Fold::min || F == Fold::max;
+  const int64_t rest = kMayRepeat && length >= kRun ? length : length - length % kRun;
+  T total = kStartOf<F, T>, totals[kRun];
+  for (T& each : totals) each = total;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < rest; i += kRun) {
+      const int64_t first = least(i, rest - kRun);
+      NN2CODE_INDEPENDENT
+      for (int k = 0; k < kRun; ++k) totals[k] = scalar::fold<F, T>(totals[k], body(row, first + k));
+    }
+    for (int64_t i = rest; i < length; ++i) total = scalar::fold<F, T>(total, body(row, i));
+  }
+  return rest ? scalar::fold<F, T>(total, fold_halves<F, kRun>(totals)) : total;
 }
 
 // The vectors lie along an axis that stays, and each of `width` columns becomes one number.

@@ -26,10 +26,6 @@ NN2CODE_INLINE Vec min(Vec a, Vec b) { return if_equal(a, a, at_most(b, a), a); 
 NN2CODE_INLINE Vec sign(Vec x) { return if_less(zero(), x, one(), if_less(x, zero(), splat(-1.0f), x)); }
 NN2CODE_INLINE Vec rsqrt(Vec x) { return one() / sqrt(x); }
 
-NN2CODE_INLINE Vec round(Vec x) {
-  const Vec size = abs(x), whole = splat(0x1p23f);
-  return signed_as(if_less(size, whole, (size + whole) - whole, size), x);
-}
 NN2CODE_INLINE Vec floor(Vec x) {
   const Vec near = round(x);
   return if_less(x, near, near - one(), near);
@@ -93,9 +89,9 @@ NN2CODE_INLINE Vec pow(Vec x, Vec y) {
     fractions[i] = static_cast<float>(1 + f * (1 + f * (1. / 2 + f * (1. / 6 + f * (1. / 24 + f * high)))));
     powers[i] = static_cast<float>(whole);
   }
-  const Vec n = clamp(load(powers), -200.0f, 200.0f), half = round_small(n * splat(0.5f));
+  const Vec n = clamp(load(powers), -200.0f, 200.0f);
   const Vec of_zero = if_less(y, zero(), splat(INFINITY), if_equal(y, zero(), one(), zero()));
-  const Vec result = if_equal(x, zero(), of_zero, load(fractions) * power_of_two(half) * power_of_two(n - half));
+  const Vec result = if_equal(x, zero(), of_zero, times_power_of_two(load(fractions), n));
   const Vec halved = y * splat(0.5f), of_whole = if_equal(round(halved), halved, result, signed_as(result, x));
   return if_equal(round(y), y, of_whole, if_less(x, zero(), splat(NAN), result));
 }

@@ -22,8 +22,8 @@ NN2CODE_INLINE Vec exp_of_rest(Vec x, Vec n) {
 
 NN2CODE_INLINE Vec exp(Vec x) {
   x = clamp(x, -105.0f, 89.0f);
-  const Vec n = round_small(x * splat(1.44269504f)), half = round_small(n * splat(0.5f));
-  return exp_of_rest(x, n) * power_of_two(half) * power_of_two(n - half);  // two steps reach 0 and infinity
+  const Vec n = round_small(x * splat(1.44269504f));
+  return times_power_of_two(exp_of_rest(x, n), n);
 }
 
 // For x <= 0. Results that would be subnormal are 0, which `power_of_two(-127)` is.

@@ -46,6 +46,14 @@ NN2CODE_INLINE Vec round_small(Vec x) { return {vrndnq_f32(x.v)}; }
 NN2CODE_INLINE Vec power_of_two(Vec n) {
   return {vreinterpretq_f32_u32(vshlq_n_u32(vreinterpretq_u32_f32((n + splat(0x1p23f + 127)).v), 23))};
 }
+NN2CODE_INLINE Vec times_power_of_two(Vec x, Vec n) {
+  const Vec half = round_small(n * splat(0.5f));
+  return x * power_of_two(half) * power_of_two(n - half);
+}
+NN2CODE_INLINE Vec round(Vec x) { return round_small(x); }
+NN2CODE_INLINE void take_square_roots(double (&x)[kLanes]) {
+  for (int i = 0; i < kLanes; i += 2) vst1q_f64(x + i, vsqrtq_f64(vld1q_f64(x + i)));
+}
 
 NN2CODE_INLINE float sum_of_lanes(Vec x) { return vaddvq_f32(x.v); }
 NN2CODE_INLINE Vec sum_each(const Vec (&x)[kLanes]) {
@@ -71,6 +79,7 @@ NN2CODE_INLINE void transpose_lanes(Vec (&x)[kLanes]) {
   const float32x4x2_t low = vzipq_f32(even.val[0], odd.val[0]), high = vzipq_f32(even.val[1], odd.val[1]);
   x[0].v = low.val[0], x[1].v = low.val[1], x[2].v = high.val[0], x[3].v = high.val[1];
 }
+NN2CODE_INLINE Vec even_lanes(Vec a, Vec b) { return {vuzp1q_f32(a.v, b.v)}; }
 
 // Integers.
 

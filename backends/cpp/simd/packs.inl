@@ -81,6 +81,25 @@ NN2CODE_INLINE void store(T* p, const Pack<T>& x, Lanes lanes = {}) {
   }
 }
 
+// A whole vector of 16-bit floats needs no `Pack` on its way to or from memory.
+template <class T, class Lanes = AllLanes>
+NN2CODE_INLINE Vec load_halves(const T* p, Lanes lanes = {}) {
+  if constexpr (std::is_same_v<Lanes, AllLanes>) {
+    return load(p);
+  } else {
+    return load(load_vector(p, lanes).lane);
+  }
+}
+template <class Lanes = AllLanes>
+NN2CODE_INLINE void store_halves(Float16* p, Vec x, Lanes lanes = {}) {
+  if constexpr (std::is_same_v<Lanes, AllLanes>) {
+    store(p, x);
+  } else {
+    Pack<Float16> y;
+    store(y.lane, x), store(p, y, lanes);
+  }
+}
+
 template <class T, class Lanes = AllLanes>
 NN2CODE_INLINE VectorOf<T> load_strided(const T* p, int64_t stride, Lanes lanes = {}) {
   if (stride == 1) return load_vector(p, lanes);
@@ -97,11 +116,16 @@ NN2CODE_INLINE void store_strided(T* p, int64_t stride, const VectorOf<T>& x, La
 // Calls `f(index)` for elements that do not depend on each other. Compilers vectorise runs of a known length.
 template <class F>
 NN2CODE_INLINE void each_element(int64_t count, F f) {
-  constexpr int kRun = 4 * kLanes;
-  const int64_t rest = count - count % kRun;  // GCC warns of an empty loop that starts where another one ended
-  for (int64_t i = 0; i < rest; i += kRun) {
+  constexpr int kRun = 4 * kLanes, kShortRun = 16;
+  // GCC warns of an empty loop that starts where another one ended.
+  const int64_t middle = count - count % kRun, rest = count - count % kShortRun;
+  for (int64_t i = 0; i < middle; i += kRun) {
     NN2CODE_INDEPENDENT
     for (int k = 0; k < kRun; ++k) f(i + k);
+  }
+  for (int64_t i = middle; kRun > kShortRun && i < rest; i += kShortRun) {
+    NN2CODE_INDEPENDENT
+    for (int k = 0; k < kShortRun; ++k) f(i + k);
   }
   for (int64_t i = rest; i < count; ++i) f(i);
 }
@@ -150,6 +174,12 @@ NN2CODE_INLINE Pack<bool> is_inf(Vec x) { return equal(abs(x), splat(INFINITY));
 NN2CODE_INLINE Vec where(const Pack<bool>& chosen, Vec a, Vec b) { return if_less(zero(), cast<float>(chosen), a, b); }
 
 template <class To>
+NN2CODE_NOINLINE void cast_one_by_one(Vec x, To* y) {
+  const Pack<float> all = as_pack(x);
+  for (int k = 0; k < kLanes; ++k) y[k] = scalar::cast<To>(all.lane[k]);
+}
+
+template <class To>
 NN2CODE_INLINE Pack<To> cast(Vec x) {
   if constexpr (std::is_same_v<To, bool>) {
     return not_equal(x, zero());
@@ -158,7 +188,11 @@ NN2CODE_INLINE Pack<To> cast(Vec x) {
     store(y.lane, x);
     return y;
   } else if constexpr (std::is_integral_v<To>) {
-    if (!all_less(abs(x), splat(0x1p31f))) return each<scalar::cast<To, float>>(as_pack(x));
+    if (!all_less(abs(x), splat(0x1p31f))) {
+      Pack<To> y;
+      cast_one_by_one(x, y.lane);
+      return y;
+    }
     if constexpr (sizeof(To) == 1) {
       return low_bytes<To>(truncated(x));
     } else {
@@ -168,28 +202,5 @@ NN2CODE_INLINE Pack<To> cast(Vec x) {
     }
   } else {
     return each<scalar::cast<To, float>>(as_pack(x));
-  }
-}
-
-// Element (i, j) of `rows` by `columns` goes to (j, i).
-NN2CODE_INLINE void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride, int64_t rows,
-                              int64_t columns) {
-  int64_t j = 0;
-  // Two or three planes become pixels: each store's spare lanes are covered by the next one.
-  for (; (rows == 2 || rows == 3) && to_stride == rows && j + 4 < columns; j += 4) {
-    const float* p = from + j;
-    transpose_4x4({p, p + from_stride, p + (rows - 1) * from_stride, p}, to + j * rows, rows);
-  }
-  for (; j + 4 <= columns; j += 4) {
-    for (int64_t i = 0; i + 4 <= rows; i += 4) {
-      const float* p = from + i * from_stride + j;
-      transpose_4x4({p, p + from_stride, p + 2 * from_stride, p + 3 * from_stride}, to + j * to_stride + i, to_stride);
-    }
-    for (int64_t i = rows - rows % 4; i < rows; ++i) {
-      for (int k = 0; k < 4; ++k) to[(j + k) * to_stride + i] = from[i * from_stride + j + k];
-    }
-  }
-  for (; j < columns; ++j) {
-    for (int64_t i = 0; i < rows; ++i) to[j * to_stride + i] = from[i * from_stride + j];
   }
 }

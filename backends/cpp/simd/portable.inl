@@ -16,7 +16,9 @@ NN2CODE_INLINE Vec load(const Float16* p) {
   return each_lane([&](int i) { return p[i].widen(); });
 }
 NN2CODE_INLINE Vec load(const BFloat16* p) {
-  return each_lane([&](int i) { return p[i].widen(); });
+  BFloat16 copy[kLanes];  // transposes read any 16 bits with this
+  std::memcpy(copy, p, sizeof copy);
+  return each_lane([&](int i) { return copy[i].widen(); });
 }
 // Only the first `n` lanes touch memory. The others load as zero.
 NN2CODE_INLINE Vec load(const float* p, int n) {
@@ -69,6 +71,19 @@ NN2CODE_INLINE Vec round_small(Vec x) { return (x + splat(0x1.8p23f)) - splat(0x
 NN2CODE_INLINE Vec power_of_two(Vec n) {
   return each_lane([&](int i) { return same_bits<float>(same_bits<uint32_t>(n.lane[i] + (0x1p23f + 127)) << 23); });
 }
+// For a whole number from -200 to 200. The result may be subnormal, or infinite.
+NN2CODE_INLINE Vec times_power_of_two(Vec x, Vec n) {
+  const Vec half = round_small(n * splat(0.5f));
+  return x * power_of_two(half) * power_of_two(n - half);
+}
+// To the nearest whole number, with halves to even.
+NN2CODE_INLINE Vec round(Vec x) {
+  const Vec size = abs(x), whole = splat(0x1p23f), rounded = if_less(size, whole, (size + whole) - whole, size);
+  return each_lane([&](int i) { return std::copysign(rounded.lane[i], x.lane[i]); });
+}
+NN2CODE_INLINE void take_square_roots(double (&x)[kLanes]) {
+  for (double& each : x) each = std::sqrt(each);
+}
 
 NN2CODE_INLINE float sum_of_lanes(Vec x) { return (x.lane[0] + x.lane[2]) + (x.lane[1] + x.lane[3]); }
 // Lane i is the sum of the lanes of vector i.
@@ -107,6 +122,8 @@ NN2CODE_INLINE void transpose_lanes(Vec (&x)[kLanes]) {
   NN2CODE_UNROLL
   for (int i = 0; i < kLanes; ++i) x[i] = each_lane([&](int k) { return old[k].lane[i]; });
 }
+// Those of `a`, and then those of `b`.
+NN2CODE_INLINE Vec even_lanes(Vec a, Vec b) { return {{a.lane[0], a.lane[2], b.lane[0], b.lane[2]}}; }
 
 // Integers.
 

@@ -61,6 +61,14 @@ NN2CODE_INLINE v128_t swap_neighbours(v128_t x) { return wasm_i32x4_shuffle(x, x
 NN2CODE_INLINE v128_t even_lanes(v128_t a, v128_t b) { return wasm_i32x4_shuffle(a, b, 0, 2, 4, 6); }
 NN2CODE_INLINE v128_t odd_lanes(v128_t a, v128_t b) { return wasm_i32x4_shuffle(a, b, 1, 3, 5, 7); }
 NN2CODE_INLINE Vec add_neighbours(Vec a, Vec b) { return Vec{even_lanes(a.v, b.v)} + Vec{odd_lanes(a.v, b.v)}; }
+NN2CODE_INLINE Vec times_power_of_two(Vec x, Vec n) {
+  const Vec half = round_small(n * splat(0.5f));
+  return x * power_of_two(half) * power_of_two(n - half);
+}
+NN2CODE_INLINE Vec round(Vec x) { return {wasm_f32x4_nearest(x.v)}; }
+NN2CODE_INLINE void take_square_roots(double (&x)[kLanes]) {
+  for (int i = 0; i < kLanes; i += 2) wasm_v128_store(x + i, wasm_f64x2_sqrt(wasm_v128_load(x + i)));
+}
 
 NN2CODE_INLINE float sum_of_lanes(Vec x) {
   x = x + Vec{swap_halves(x.v)};
@@ -98,6 +106,7 @@ NN2CODE_INLINE void transpose_lanes(Vec (&x)[kLanes]) {
     x[2].v = wasm_i32x4_shuffle(b, d, 0, 4, 1, 5), x[3].v = wasm_i32x4_shuffle(b, d, 2, 6, 3, 7);
   }
 }
+NN2CODE_INLINE Vec even_lanes(Vec a, Vec b) { return {wasm_i32x4_shuffle(a.v, b.v, 0, 2, 4, 6)}; }
 
 // Integers.
 

@@ -51,9 +51,4 @@ def top_k(op: Layer, x: Value, k: Value) -> tuple[Value, Value]:
 
 @converts("CUMSUM")
 def cumsum(op: Layer, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    b, along = op.b, x.axis(number(axis, "the axis"))
-    y = b.add(ops.Cumulate(along), b.reverse(x, along) if reverse else x)
-    if exclusive:
-        shift = [int(other == along) for other in range(x.rank)]
-        y = b.narrow(b.pad(y, shift, [0] * x.rank), along, 0, x.shape[along])
-    return b.reverse(y, along) if reverse else y
+    return op.b.add(ops.Cumulate(x.axis(number(axis, "the axis")), "sum", bool(reverse), bool(exclusive)), x)

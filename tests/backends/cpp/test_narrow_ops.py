@@ -67,9 +67,26 @@ def wide_dilation(net):
     return problems.convolve(net, image(net, 1, 8, shape[2:]), shape, 8, *geometry)[0]
 
 
+def banded(net):
+    dilations, shape = ints(net, 9, 12, 2), (1, 128, *ints(net, 13, 16, 2))
+    geometry = [3, 3], [1, pick(net, 1, 1, 2)], dilations, dilations * 2
+    return problems.convolve(net, net.input(*shape), shape, 48, *geometry)[0]
+
+
+def planes(net):
+    rank = pick(net, 1, 2, 2, 3)
+    window, strides = ints(net, 1, 4, rank), ints(net, 1, 2, rank)
+    x = net.input(
+        2, pick(net, 1, 3), *ints(net, 5, 11, rank - 1), pick(net, 37, 64, 71), open_axes=pick(net, (), (0, -1))
+    )
+    kind, more = pick(net, ("MaxPool", {}), *(("AveragePool", {"count_include_pad": flag}) for flag in (0, 1)))
+    pads = [int(net.rng.integers(k)) for k in window * 2]
+    return net(kind, x, kernel_shape=window, strides=strides, pads=pads, **more)
+
+
 def transposed(net):
-    rank, groups = pick(net, 1, 2), pick(net, 1, 1, 2, 9)
-    strides, (depth, outputs) = ints(net, 1, 5, rank), (1, 1) if groups == 9 else (pick(net, 1, 12), pick(net, 1, 3))
+    rank, groups = pick(net, 1, 2), pick(net, 1, 1, 2, 5)
+    strides, (depth, outputs) = ints(net, 1, 5, rank), (1, 1) if groups == 5 else (pick(net, 1, 12), pick(net, 1, 3))
     window = [stride * pick(net, 1, 2) + pick(net, 0, 1) for stride in strides]
     weights = net.filter(groups * depth, outputs, *window)
     x = net.input(2, groups * depth, *ints(net, 4, 7, rank), open_axes=pick(net, (), (0, 2)))
@@ -114,7 +131,7 @@ def running_sum(net):
     return net("CumSum", net.input(*shape), axis)
 
 
-REWRITTEN = [few_outputs, blur, narrow_groups, wide_dilation, transposed, narrow_product, top_one]
+REWRITTEN = [few_outputs, blur, narrow_groups, wide_dilation, banded, planes, transposed, narrow_product, top_one]
 
 
 def lowered(net):
@@ -130,7 +147,10 @@ def test_rewrites_keep_the_results_and_leave_no_slow_form(kind, seed):
     corpus.assert_matches(Interpreter(module)(net.inputs), onnx_models.theirs(net.model, net.inputs), 1e-4, 2e-5)
     for node in module.signatures[0].graph.nodes:
         assert not isinstance(node.op, ops.ConvTranspose | ops.TopK | ops.MatMul)
-        if isinstance(node.op, ops.Conv) and kind is wide_dilation:
+        assert kind is not planes or not isinstance(node.op, ops.Transpose)
+        if isinstance(node.op, ops.Conv) and kind is banded:
+            assert node.inputs[1].shape[1] < 3
+        elif isinstance(node.op, ops.Conv) and kind is wide_dilation:
             assert node.inputs[1].shape[1:3] == (1, 1)
         elif isinstance(node.op, ops.Conv) and kind is not transposed:
             assert node.inputs[1].shape[0] // node.op.groups >= (4 if kind is narrow_groups else 16)

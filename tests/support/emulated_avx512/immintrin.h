@@ -157,3 +157,17 @@ inline __m256i emulated_narrow_halves(__m512 x, int) {
 #define _mm512_cvtepi32_epi8 converted<__m128i, uint8_t, uint32_t>
 #define _mm512_reduce_max_ps emulated_float_maximum
 #define _mm512_cvtps_ph emulated_narrow_halves
+
+inline __m512 emulated_scale(__m512 x, __m512 n) {
+  return from_lanes<__m512, float>(
+      [&](size_t i) { return lanes_of<float>(x)[i] * std::exp2(1.0 * lanes_of<float>(n)[i]); });
+}
+
+inline __m512 emulated_round(__m512 x, int) {
+  return from_lanes<__m512, float>([&](size_t i) { return std::nearbyint(lanes_of<float>(x)[i]); });
+}
+
+#undef _mm512_scalef_ps
+#undef _mm512_roundscale_ps
+#define _mm512_scalef_ps emulated_scale
+#define _mm512_roundscale_ps emulated_round
