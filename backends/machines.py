@@ -116,7 +116,8 @@ def describe_host() -> str:
 def _native() -> Machine:
     import archspec.cpu
 
-    found = {feature.replace("_", "").replace("asimddp", "dotprod") for feature in archspec.cpu.host().features}
+    host = archspec.cpu.host()
+    found = {feature.replace("_", "").replace("asimddp", "dotprod") for feature in host.features}
     architectures = {
         "x86_64": "NN2CODE_X86",
         "amd64": "NN2CODE_X86",
@@ -127,5 +128,6 @@ def _native() -> Machine:
     best = next(s for s in INSTRUCTION_SETS.values() if s.architecture in here and found.issuperset(s.features))
     larger = (each for each in MACHINES.values() if not each.is_microcontroller)
     like = next((each for each in larger if each.instruction_sets == (best,)), Machine("", (best,)))
-    # archspec knows few of Arm's cores, and gives the others no extensions.
-    return replace(like, name="native", dot_product=None if best.name == "neon" else best.dot_product in found)
+    # archspec gives no extensions to a core that it does not know: most of Arm's, and those in some virtual machines.
+    is_known = best.name != "neon" and not (best.dot_product and host.vendor == "generic")
+    return replace(like, name="native", dot_product=best.dot_product in found if is_known else None)
