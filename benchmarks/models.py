@@ -3,9 +3,8 @@
 import hashlib
 import os
 import sys
-import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import networks
 import numpy as np
 import onnx
 import platformdirs
+import quantised_models
 import shipped
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "support"))
@@ -34,29 +34,20 @@ class Model:
     input_dims: dict[str, tuple[int, ...]] = field(default_factory=dict)
     case: corpus.Case | None = None  # where the model's own framework recorded its outputs
     is_quantised: bool = False
+    original: Path | None = None  # the float model, where floats lie between integer layers
 
 
 def quantised(make: Callable[[], Model]) -> Model:
-    """By ONNX Runtime's static quantiser, with a scale for each channel."""
-    from onnxruntime import quantization
-
     model = make()
-    path = model.path.with_suffix(f".{INT8}.onnx")
-    if not path.exists():
-        samples = iter([model.inputs])
-        reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            source, prepared, done = (Path(scratch, f"{name}.onnx") for name in ("source", "prepared", "done"))
-            loaded = onnx.load(model.path)
-            if loaded.opset_import[0].version < 13:
-                loaded = onnx.version_converter.convert_version(loaded, 13)
-            loaded.ir_version = max(loaded.ir_version, 7)
-            onnx.save(loaded, source)
-            quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
-            unsigned = quantization.QuantType.QUInt8  # the peer's faster choice
-            quantization.quantize_static(prepared, done, reader, per_channel=True, activation_type=unsigned)
-            done.replace(path)
-    return Model(path, model.inputs, model.input_dims, is_quantised=True)
+    return replace(model, path=quantised_models.static(model.path, model.inputs), is_quantised=True)
+
+
+def _among_floats(make: Callable[[], Model], only: list[str] | None = None, is_dynamic: bool = False) -> Model:
+    model = make()
+    path = (
+        quantised_models.dynamic(model.path) if is_dynamic else quantised_models.static(model.path, model.inputs, only)
+    )
+    return replace(model, path=path, original=model.path)
 
 
 def _built(name: str, build: Callable[[], onnx.ModelProto]) -> Model:
@@ -171,5 +162,11 @@ GROUPS: dict[str, dict[str, Callable[[], Model]]] = {
     | _helper(resnet18=networks.resnet18, unet=networks.unet, efficientnet=networks.efficientnet, yolo=networks.yolo),
 }
 GROUPS["int8"] = {name + INT8: partial(quantised, make) for name, make in _CNNS.items()}
+GROUPS["int8"]["minilm" + INT8] = partial(_among_floats, _minilm, ["MatMul"])
+_DYNAMIC = {name: GROUPS["onnx"][name] for name in ("minilm", "resnet50", "mobilenet_v2")}
+_DYNAMIC |= _helper(lstm=quantised_models.lstm)
+GROUPS["dynamic"] = {
+    f"{name}_dynamic": partial(_among_floats, make, is_dynamic=True) for name, make in _DYNAMIC.items()
+}
 MODELS = {name: make for group in GROUPS.values() for name, make in group.items()}
 MODELS |= {name + INT8: partial(quantised, make) for name, make in GROUPS["others"].items()}

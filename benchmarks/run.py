@@ -18,6 +18,7 @@ from pathlib import Path
 import engines
 import models
 import numpy as np
+import quantised_models
 import startup
 from engines import LITERT, ONNX_RUNTIME, OPENVINO, OURS
 
@@ -59,7 +60,12 @@ def check(model: models.Model, got: engines.Arrays, fp16: bool = False) -> None:
     if model.case and not fp16:
         model.case.check(got)
         return
+    if model.original:
+        quantised_models.check_error(model.path, model.original, model.inputs, got)
+        return
     want = model.case.outputs if model.case else reference(model)
+    if model.is_quantised and not all(np.allclose(got[name], y) for name, y in want.items()):
+        want = quantised_models.followed(model.path, model.inputs, model.input_dims)
     if fp16:
         found = {name: Tolerance(narrowest=np.dtype(np.float16)).compare(got[name], y) for name, y in want.items()}
         if wrong := {name: each.summary for name, each in found.items() if not each.matches}:
