@@ -91,8 +91,9 @@ class Verifier:
         if not any(x.size for x in got.values()):
             self.notes.append("every output is empty, which shows little; try other --inputs")
         verdict = Verdict(reference, tensors, notes=self.notes)
-        expected = self._without_dynamic_rounding(verdict, got, expected)
-        if verdict.wrong and not self._excuse_rounding(verdict, got, expected):
+        theirs, expected = expected, self._without_dynamic_rounding(verdict, got, expected)
+        is_own = reference == INTERPRETER or expected is not theirs
+        if verdict.wrong and not self._excuse_rounding(verdict, got, expected, is_own):
             earlier = self._fault_before_target(expected, verdict.wrong, is_users=expect is not None)
             verdict.fault = earlier or self._bisect("target", self.target.target, verdict.wrong[0], self._run_target)
         self._vouch_for_reading(verdict)
@@ -193,7 +194,7 @@ class Verifier:
         theirs = self._with_kept_axes(name, ours, theirs)
         return self._allowance.compare(name, ours, theirs) if self._allowance else self.tolerance.compare(ours, theirs)
 
-    def _excuse_rounding(self, verdict: Verdict, got: Arrays, expected: Arrays) -> bool:
+    def _excuse_rounding(self, verdict: Verdict, got: Arrays, expected: Arrays, is_own: bool) -> bool:
         """Passes the outputs if both sides are right, given the way that each has rounded floats next to a half."""
         values = rounding.rounded_values(self.signature.graph)
         if not values or not verdict.tensors.keys() <= got.keys() & expected.keys():
@@ -205,7 +206,7 @@ class Verifier:
             return all(self.tolerance.compare(outputs[name], right[name]).matches for name in verdict.tensors)
 
         # The interpreter's own outputs need no explaining. The target comes last, since it has to be built again.
-        if verdict.reference != INTERPRETER and not explains(self._rounded_by_peer(values, list(got)), expected):
+        if not is_own and not explains(self._rounded_by_peer(values, list(got)), expected):
             return False
         if not explains(self._rounded_by_target(values), got):
             return False

@@ -1,7 +1,7 @@
 """Quantised ops. Most become their float op between Dequantize and Quantize, which a pass then makes integer."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ml_dtypes
@@ -10,14 +10,17 @@ import numpy as np
 from nn2code.frontends.onnx.arguments import Ints, scalar
 from nn2code.frontends.onnx.elementwise import round_to_narrow_float
 from nn2code.frontends.onnx.items import Narrow, carrier, typed
-from nn2code.frontends.onnx.recurrent import recurrent
+from nn2code.frontends.onnx.recurrent import Products, recurrent
 from nn2code.frontends.onnx.registry import MICROSOFT, Site, converts
 from nn2code.frontends.onnx.tensors import element_type
 from nn2code.frontends.onnx.windows import Geometry, geometry
 from nn2code.mir import Builder, InvalidModel, Shape, Unsupported, Value, layers, ops, quantised, require
+from nn2code.mir.dims import at_most
 from nn2code.mir.layers import widened
 from nn2code.mir.quantised import Grid, Rescaling
 from nn2code.mir.types import BOOL, FLOAT32, HALVES, INT32, UINT8, is_float
+
+_FEWEST_INTEGER_WEIGHTS = 1 << 15
 
 
 def _spread(b: Builder, x: Value, parameters: Sequence[Value], axis: int, block: int) -> list[Value]:
@@ -381,6 +384,51 @@ def qlinear_where(b: Builder, condition: Value, *rest: Value) -> Value:
     return _stored(b, chosen, scale, zero, zero.dtype)
 
 
+@dataclass(frozen=True)
+class _IntegerProducts(Products):
+    """Each operand is the stored weights, then their scales and zero points, all by direction.
+
+    Small matrices stay in floats: they fit the cache, and rounding would cost more than it saves.
+    """
+
+    weights: Sequence[Value]
+    recurrence: Sequence[Value]
+
+    def of_input(self, b: Builder, x: Value, matrix: Value, direction: int) -> Value:
+        if not self._pays(x, matrix):
+            return b.matmul(x, matrix)
+        return dynamic_quantize_matmul(b, x, *self._part(b, self.weights, direction))
+
+    def of_state(self, b: Builder, h: Value, matrix: Value, direction: int) -> Value:
+        """Rounds the state to two bytes, not to one as ONNX Runtime does, so that no flipped step is fed back.
+
+        The second row costs little, since the time goes into reading the weights.
+        """
+        if not self._pays(h, matrix):
+            return b.matmul(h, matrix)
+        stored, scales, zeros = self._part(b, self.recurrence, direction)
+        peak = b.apply("max", b.reduce("max", b.apply("abs", h), [1], keep=True), 1e-30)
+        steps = b.apply("mul", b.broadcast(h, (2, *h.shape)), b.apply("div", 127, peak))
+        # The first row gets the whole steps, and the second 254 times what is left.
+        whole, (own, left) = b.apply("round", steps), np.array([[1, 0], [0, 254]], FLOAT32).reshape(2, 2, 1, 1)
+        rest = b.apply("round", b.apply("mul", b.apply("sub", steps, whole), left))
+        rows = b.cast(b.apply("add", b.apply("add", b.apply("mul", whole, own), rest), 128), UINT8)
+        sums = b.cast(quantised.integer_matmul(b, rows, stored, b.constant(128, UINT8), zeros), FLOAT32)
+        coarse, fine = (b.squeeze(part, [0]) for part in b.split(sums, 0, [1, 1]))
+        total = b.apply("add", coarse, b.apply("mul", fine, 1 / 254))
+        return b.apply("mul", b.apply("mul", total, peak), b.apply("div", scales, 127))
+
+    def _pays(self, x: Value, matrix: Value) -> bool:
+        is_constant = all(part.data is not None for part in (*self.weights, *self.recurrence))
+        return is_constant and x.dtype == FLOAT32 and at_most(_FEWEST_INTEGER_WEIGHTS, matrix.type.size)
+
+    @staticmethod
+    def _part(b: Builder, operand: Sequence[Value], direction: int) -> list[Value]:
+        count = operand[0].shape[0]
+        wholes = [operand[0], *(b.reshape(parameter, (count, -1)) for parameter in operand[1:])]
+        return [b.squeeze(b.narrow(whole, 0, direction, 1), [0]) for whole in wholes]
+
+
 @converts("DynamicQuantizeLSTM", domain=MICROSOFT)
 def dynamic_quantize_lstm(
     b: Builder,
@@ -397,7 +445,7 @@ def dynamic_quantize_lstm(
     hidden_size: int | None = None,
     input_forget: int = 0,
 ) -> list[Value]:
-    """Runs in float32 on the expanded weights, which are stored transposed."""
+    """Its weights are stored transposed."""
     require(len(rest) == 9 and all(rest[5:]), "a scale or a zero point is missing")
 
     def expanded(stored: Value, *parameters: Value) -> Value:
@@ -407,6 +455,7 @@ def dynamic_quantize_lstm(
     require(weights.rank == recurrence.rank == 3, "the weights must have three axes")
     matrices = expanded(weights, *rest[5:7]), expanded(recurrence, *rest[7:])
     return recurrent(
+        _IntegerProducts((weights, *rest[5:7]), (recurrence, *rest[7:])),
         b,
         x,
         *matrices,

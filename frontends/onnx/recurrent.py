@@ -17,6 +17,16 @@ _DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["S
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 
+class Products:
+    """How a layer multiplies its input and its state. `matrix` is that of the direction with this number."""
+
+    def of_input(self, b: Builder, x: Value, matrix: Value, direction: int) -> Value:
+        return b.matmul(x, matrix)
+
+    def of_state(self, b: Builder, h: Value, matrix: Value, direction: int) -> Value:
+        return b.matmul(h, matrix)
+
+
 @dataclass(frozen=True)
 class Cell:
     """One direction of a layer. Each kind is a step of `scan`."""
@@ -25,6 +35,7 @@ class Cell:
     projected: Value
     recurrence: Value
     """(hidden, gates * hidden)"""
+    multiply: Callable[[Value, Value], Value]
     activations: Sequence[Activation]
     clip: float | None
     candidate_bias: Value | None
@@ -40,7 +51,7 @@ class Cell:
         return self.activations[gate == "candidate"](clipped)
 
     def rnn(self, moment: Moment, h: Value) -> list[Value]:
-        return [self.activate("only", moment.sums(self.projected, self.b.matmul(h, self.recurrence), ["only"])["only"])]
+        return [self.activate("only", moment.sums(self.projected, self.multiply(h, self.recurrence), ["only"])["only"])]
 
     def gru(self, moment: Moment, h: Value) -> list[Value]:
         settings = (self.projected, h, self.recurrence, self.activate)
@@ -50,15 +61,15 @@ class Cell:
 
     def lstm(self, moment: Moment, h: Value, c: Value) -> list[Value]:
         b, gates = self.b, ("input", "output", "forget", "candidate")
-        sums = moment.sums(self.projected, b.matmul(h, self.recurrence), gates)
+        sums = moment.sums(self.projected, self.multiply(h, self.recurrence), gates)
         if self.input_forget:
             del sums["forget"]
         peepholes = b.split(self.peepholes, 0, [h.shape[1]] * 3) if self.peepholes else []
         return lstm_cell(b, sums, c, self.activate, peepholes=dict(zip(gates, peepholes, strict=False)))
 
 
-@converts("RNN", "GRU", "LSTM")
 def recurrent(
+    products: Products,
     b: Builder,
     x: Value,
     weights: Value,
@@ -100,7 +111,7 @@ def recurrent(
         def part(whole: Value, axis: int = 0, index: int = index) -> Value:
             return b.squeeze(b.narrow(whole, axis, index, 1), [axis])
 
-        projected, candidate_bias = b.matmul(x, b.transpose(part(weights), (1, 0))), None
+        projected, candidate_bias = products.of_input(b, x, b.transpose(part(weights), (1, 0)), index), None
         if bias:
             of_input, of_state = b.split(part(bias), 0, [width, width])
             if linear_before_reset:
@@ -111,6 +122,7 @@ def recurrent(
             b,
             projected,
             b.transpose(part(recurrence), (1, 0)),
+            partial(products.of_state, b, direction=index),
             functions[index * len(defaults) :],
             clip,
             candidate_bias,
@@ -130,6 +142,9 @@ def recurrent(
             finals = [tuple(b.apply("where", ran, state, 0) for state in final) for final in finals]
     y = b.stack(outputs, 1)
     return [b.move_axis(y, 2, 0) if layout else y, *(b.stack(final, layout) for final in finals)]
+
+
+converts("RNN", "GRU", "LSTM")(partial(recurrent, Products()))
 
 
 def _activations(b: Builder, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Activation]:
