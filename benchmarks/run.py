@@ -71,10 +71,10 @@ def check(model: models.Model, got: engines.Arrays, fp16: bool = False) -> None:
         if wrong := {name: each.summary for name, each in found.items() if not each.matches}:
             raise AssertionError(wrong)
         return
-    largest = min(float(np.abs(array).max()) for array in want.values())
-    if not 0 < largest < np.inf:
-        raise AssertionError("the framework's own output is zero or not finite, so it can check nothing")
-    models.corpus.assert_matches(got, want, rtol=0, atol=1e-3 * largest)
+    for name, array in want.items():
+        if not 0 < (largest := float(np.abs(array.astype(np.float64)).max())) < np.inf:
+            raise AssertionError(f"the framework's own {name!r} is zero or not finite, so it can check nothing")
+        models.corpus.assert_matches({name: got[name]}, {name: array}, 0, 1e-3 * largest * (array.dtype.kind == "f"))
 
 
 def time_in_turns(runs: dict[str, engines.Run], rounds: int) -> dict[str, float]:

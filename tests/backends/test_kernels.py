@@ -88,3 +88,11 @@ def test_narrow_weights_equal_rounded_weights(target, kind, flag, tmp_path):
     narrow = nets.convert(net.model, tmp_path, target, **{flag: True})
     got, want = nn2code.load(narrow)(net.inputs), theirs(net.model, net.inputs)
     corpus.assert_matches(got, want, RTOL, ATOL)
+
+
+def test_both_of_winograd_s_forms_are_among_the_problems_and_add_no_weights(tmp_path):
+    net = problems.many(problems.winograd, seed=1, count=24)
+    folder = nets.convert(net.model, tmp_path)
+    source = (folder / "net.cpp").read_text()
+    assert source.count("nn::winograd(") >= 6 and source.count("nn::winograd_line(") >= 6
+    assert (folder / "net.weights").stat().st_size < 1.3 * (tmp_path / "net.onnx").stat().st_size

@@ -86,7 +86,20 @@ def depthwise(net):
     return convolve(net, x, shape, outputs, window, strides, dilations, ints(net, 0, 3, 2 * rank), channels)[0]
 
 
+def winograd_line(net):
+    rank = pick(net, 1, 2, 2, 3)
+    sizes, window, strides, dilations = _windows(net, rank, largest=2)
+    axis, channels = int(net.rng.integers(rank)), pick(net, 24, 33, 40)
+    window[axis], strides[axis], dilations[axis] = pick(net, 3, 4, 5, 7, 9, 10), 1, pick(net, 1, 1, 2, 5)
+    sizes[axis] = (window[axis] - 1) * dilations[axis] + int(net.rng.integers(120, 150)) * (4 if rank == 1 else 1)
+    shape = (pick(net, 1, 2), channels, *sizes)
+    x = image(net, *shape[:2], sizes)
+    return convolve(net, x, shape, pick(net, 30, 48, 70), window, strides, dilations, ints(net, 0, 3, 2 * rank))[0]
+
+
 def winograd(net):
+    if pick(net, True, False):
+        return winograd_line(net)
     k, sizes = pick(net, 3, 3, 5), ints(net, 5, pick(net, 8, 30), 2)
     shape = (pick(net, 1, 2), pick(net, 16, 23, 40, 71), *sizes)
     x = image(net, *shape[:2], sizes)

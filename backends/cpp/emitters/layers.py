@@ -68,28 +68,32 @@ def residual_input(step: Step) -> list[Value]:
 def layer(out: Writer, plan: Layer, step: Step) -> None:
     op, (x, weights), (y,) = plan.node.op, plan.node.inputs, step.outputs
     choice = choose(plan.node, out.program.machine, has_plain_rows=0 not in plan.transposes)
-    out.workspace(own=choice.workspace)
+    out.workspace(choice.shared, choice.workspace)
     if not isinstance(op, Filtered):
         return _matmul(out, plan, choice, y)
     window = window_text(out, op, weights.shape[1:-1])
     if choice.method == "depthwise" and weights.data is None:
         out.workspace(ceil_div(weights.shape[0], PANEL) * PANEL * product(weights.shape[1:]) * 4, choice.workspace)
-        settings: list[object] = [weights, window]
+        filters = out.tensor(weights)
     elif choice.method == "depthwise":
-        settings = [packed_text(out, weights, 1, packing.pack_matrix), window]
+        filters = packed_text(out, weights, 1, packing.pack_matrix)
     elif choice.method == "winograd":
-        out.workspace(choice.shared, choice.workspace)
-        packed = packed_text(out, weights, "taps last", lambda data: packing.pack_matrix(np.moveaxis(data, -1, 1)))
-        settings = [packed, window, choice.side, choice.block, bool(choice.shared)]
+        filters = packed_text(out, weights, "taps last", lambda data: packing.pack_matrix(np.moveaxis(data, -1, 1)))
     elif isinstance(op, ops.ConvTranspose):
-        settings = [packed_text(out, weights, op, lambda data: packing.pack_phases(data, op)), window, op.groups]
+        filters = packed_text(out, weights, op, lambda data: packing.pack_phases(data, op))
     elif weights.data is None:
-        settings = [weights, window, op.groups]
+        filters = out.tensor(weights)
     else:
-        packed = packed_text(out, weights, op.groups, lambda data: packing.pack_groups(data, op.groups))
-        settings = [packed, window, op.groups] if choice.method == "conv" else [packed, window]
+        filters = packed_text(out, weights, op.groups, lambda data: packing.pack_groups(data, op.groups))
     out.call(
-        choice.method.removesuffix("_transpose"), choice.method, x, *settings, epilogue_text(out, plan.epilogue), y
+        choice.method.removesuffix("_transpose"),
+        choice.method,
+        x,
+        filters,
+        window,
+        *choice.arguments,
+        epilogue_text(out, plan.epilogue),
+        y,
     )
 
 

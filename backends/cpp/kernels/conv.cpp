@@ -9,14 +9,12 @@ namespace {
 // A thread's memory for finding windows.
 struct Locator {
   const float** rows;  // [taps][kMaxTileRows]
-  int64_t* offsets;    // of each tap from a window's first
   float* zeros;
   float* edges;  // copies of the runs that the image's left or right edge cuts
 
   Locator(char* own, int64_t taps, int64_t depth)
       : rows(reinterpret_cast<const float**>(own)),
-        offsets(reinterpret_cast<int64_t*>(own) + taps * kMaxTileRows),
-        zeros(reinterpret_cast<float*>(offsets + taps)),
+        zeros(reinterpret_cast<float*>(rows + taps * kMaxTileRows)),
         edges(zeros + depth) {}
 };
 
@@ -46,7 +44,7 @@ Convolution::Convolution(const Tensor& x, const Matrix& right, const Window& win
   depth = run_ * channels_;
   out = y.as<float>();
   out_pitch = y.pitch;
-  locator_bytes = taps * (kMaxTileRows + 1) * 8 + depth * 4 + (run_ > 1 ? kMaxTileRows * taps * depth * 4 : 0);
+  locator_bytes = taps * kMaxTileRows * 8 + depth * 4 + (run_ > 1 ? kMaxTileRows * taps * depth * 4 : 0);
 }
 
 void Convolution::scatter(const int64_t* first, const int64_t* step, const int64_t* count) {
@@ -64,16 +62,7 @@ int64_t Convolution::weights_offset(int64_t group) const {
 }
 
 void Convolution::prepare_locator(char* own) const {
-  const Locator locator(own, taps, depth);
-  std::memset(locator.zeros, 0, static_cast<size_t>(depth) * 4);
-  int64_t* offset = locator.offsets;
-  for (int64_t z = 0; z < window_.size[0]; ++z) {
-    for (int64_t y = 0; y < window_.size[1]; ++y) {
-      const int64_t line = in_.line(0, z * window_.dilation[0], y * window_.dilation[1]);
-      for (int64_t x = 0; x < window_.size[2]; x += run_)
-        *offset++ = (line * in_.width() + x * window_.dilation[2]) * input_pitch;
-    }
-  }
+  std::memset(Locator(own, taps, depth).zeros, 0, static_cast<size_t>(depth) * 4);
 }
 
 int64_t Convolution::locate(int64_t group, int64_t row, int count, char* own, Tile& tile, int64_t* pixels) const {
@@ -89,54 +78,57 @@ int64_t Convolution::locate(int64_t group, int64_t row, int count, char* own, Ti
     return rows - row;
   }
   int64_t even_rows = 0;
-  for (int r = 0; r < count;) {
+  for (int r = 0, length; r < count; r += length) {
     const int64_t line = (row + r) / grid_.width(), plane = line / grid_.size[1];
     const bool is_flat = grid_.size[0] == 1;
-    int64_t at[4] = {is_flat ? 0 : plane % grid_.size[0], line - plane * grid_.size[1], row + r - line * grid_.width(),
-                     is_flat ? plane : plane / grid_.size[0]};
-    auto is_inside = [&](int axis) {
-      const int64_t first = window_.source(axis, at[axis]);
-      return first >= 0 && first + (window_.size[axis] - 1) * window_.dilation[axis] < in_.size[axis];
-    };
-    const bool line_is_inside = is_inside(0) && is_inside(1);
-    const int64_t source = in_.line(at[3], window_.source(0, at[0]), window_.source(1, at[1])) * in_.width();
+    const int64_t at[4] = {is_flat ? 0 : plane % grid_.size[0], line - plane * grid_.size[1],
+                           row + r - line * grid_.width(), is_flat ? plane : plane / grid_.size[0]};
+    length = static_cast<int>(least(count - r, grid_.width() - at[2]));
     const int64_t target = out_.line(at[3], first_[0] + at[0] * step_[0], first_[1] + at[1] * step_[1]) * out_.width();
-    if (r == 0 && line_is_inside && is_inside(2))
-      even_rows = least(window_.inside_end(2, in_.width()), grid_.width()) - at[2];
-    for (; r < count && at[2] < grid_.width(); ++r, ++at[2]) {
-      pixels[r] = target + first_[2] + at[2] * step_[2];
-      if (line_is_inside && is_inside(2)) {
-        const float* corner = channels + (source + window_.source(2, at[2])) * input_pitch;
-        for (int64_t tap = 0; tap < taps; ++tap) locator.rows[tap * kMaxTileRows + r] = corner + locator.offsets[tap];
-      } else {
-        locate_at_edge(at, channels, own, r);
-      }
-    }
+    for (int i = 0; i < length; ++i) pixels[r + i] = target + first_[2] + (at[2] + i) * step_[2];
+    const int64_t room = locate_in_line(at, channels, own, r, length, length == count);
+    if (length == count && room > 0)
+      even_rows = least(window_.stride[2] == 1 ? room : ceil_div(room, window_.stride[2]), grid_.width() - at[2]);
   }
   return even_rows;
 }
 
-void Convolution::locate_at_edge(const int64_t* at, const float* channels, char* own, int r) const {
+int64_t Convolution::locate_in_line(const int64_t* at, const float* channels, char* own, int first_row, int count,
+                                    bool is_whole_tile) const {
   const Locator locator(own, taps, depth);
-  int64_t tap = 0;
+  const int64_t stride = window_.stride[2], width = in_.width(), pitch = input_pitch, run = run_;
+  const int64_t reach = (count - 1) * stride + run;
+  const float** rows = locator.rows + first_row;
+  int64_t room = INT32_MAX;
   for (int64_t i = 0; i < window_.size[0]; ++i) {
     for (int64_t j = 0; j < window_.size[1]; ++j) {
       const int64_t z = window_.source(0, at[0], i), y = window_.source(1, at[1], j);
       const bool has_line = in_.holds(0, z) && in_.holds(1, y);
-      for (int64_t k = 0; k < window_.size[2]; k += run_, ++tap) {
-        const int64_t x = window_.source(2, at[2], k), first = most(x, 0), last = least(x + run_, in_.width());
-        const float*& row = locator.rows[tap * kMaxTileRows + r];
-        row = locator.zeros;
-        if (!has_line || first >= last) continue;
-        row = channels + (in_.line(at[3], z, y) * in_.width() + first) * input_pitch;
-        if (last - first == run_) continue;
-        float* copy = locator.edges + (r * taps + tap) * depth;
-        std::memset(copy, 0, static_cast<size_t>(depth) * 4);
-        std::memcpy(copy + (first - x) * channels_, row, static_cast<size_t>((last - first) * channels_) * 4);
-        row = copy;
+      const int64_t line = in_.line(at[3], z, y) * width;
+      for (int64_t k = 0; k < window_.size[2]; k += run, rows += kMaxTileRows) {
+        int64_t x = window_.source(2, at[2], k);
+        if (has_line && x >= 0 && x + reach <= width) {
+          for (int r = 0; r < count; ++r) rows[r] = channels + (line + x + r * stride) * pitch;
+          room = least(room, width - run - x + 1);
+        } else if (is_whole_tile && (!has_line || x >= width || x + reach <= 0)) {
+          rows[0] = nullptr;
+          if (has_line && x < width) room = least(room, 1 - run - x);
+        } else {
+          room = 0;
+          for (int r = 0; r < count; ++r, x += stride) {
+            const int64_t first = most(x, 0), last = least(x + run, width);
+            rows[r] = has_line && first < last ? channels + (line + first) * pitch : locator.zeros;
+            if (rows[r] == locator.zeros || last - first == run) continue;
+            float* copy = locator.edges + (rows + r - locator.rows) * depth;
+            std::memset(copy, 0, static_cast<size_t>(depth) * 4);
+            std::memcpy(copy + (first - x) * channels_, rows[r], static_cast<size_t>((last - first) * channels_) * 4);
+            rows[r] = copy;
+          }
+        }
       }
     }
   }
+  return room;
 }
 
 void conv(Context& cx, const Tensor& x, const Packed& weights, const Window& window, int64_t groups,

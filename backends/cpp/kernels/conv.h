@@ -32,7 +32,10 @@ class Convolution final : public Product {
 
  private:
   int64_t locate(int64_t group, int64_t row, int count, char* own, Tile& tile, int64_t* pixels) const override;
-  void locate_at_edge(const int64_t* at, const float* channels, char* own, int r) const;
+  // Some rows of a tile that lie in one line, from the output `at` on. Gives how many input pixels the first window
+  // can move on, plus one, before a tap enters or leaves the padding.
+  int64_t locate_in_line(const int64_t* at, const float* channels, char* own, int first_row, int count,
+                         bool is_whole_tile) const;
   void prepare_locator(char* own) const override;
   int64_t first_channel(int64_t group) const override { return group * columns; }
   int64_t weights_offset(int64_t group) const override;

@@ -28,6 +28,10 @@ void narrow_rows(const Tile& t, int rows, int64_t start, int64_t first, int64_t 
   for (int64_t done = 0, tap = first / t.depth, k = first % t.depth; done < count; ++tap, k = 0) {
     const int64_t length = least(t.depth - k, count - done);
     for (int r = 0; r < rows; ++r) {
+      if (!t.rows[tap * kMaxTileRows]) {
+        std::memset(runs[r] + done, 0, static_cast<size_t>(length) * 2);
+        continue;
+      }
       const float* from = t.rows[tap * kMaxTileRows + r] + start + k;
       Float16* to = reinterpret_cast<Float16*>(runs[r]) + done;
       int64_t i = 0;
@@ -81,6 +85,10 @@ void multiply_wide(const Tile& t, int row, int64_t start, int64_t first_column, 
     const Float16* weights = panel_of(t, first_column + column) + column % kPanel;
     Vec sum = zero();
     for (int64_t tap = 0; tap < t.taps; ++tap) {
+      if (!t.rows[tap * kMaxTileRows]) {
+        weights += t.depth * kPanel;
+        continue;
+      }
       const float* x = t.rows[tap * kMaxTileRows + row] + start;
       for (int64_t k = 0; k < t.depth; ++k, weights += kPanel) sum = fma(splat(x[k]), load(weights), sum);
     }

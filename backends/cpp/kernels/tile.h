@@ -10,7 +10,7 @@ namespace NN2CODE_NAMESPACE {
 
 // A row is `taps` runs of `depth` elements, so a convolution needs no copy of its windows.
 struct Tile {
-  const float* const* rows = nullptr;  // [taps][kMaxTileRows]
+  const float* const* rows = nullptr;  // [taps][kMaxTileRows]; a tap whose first is null is skipped
   int64_t taps = 1, depth = 0;
   const float* weights = nullptr;
   int64_t panel_stride = 0;

@@ -13,7 +13,7 @@ struct Panels {
   NN2CODE_INLINE Vec vector(int v, int row) const {
     return load((kCount > 1 ? at[v] : at[0] + v * kLanes) + row * kPanel);
   }
-  NN2CODE_INLINE void advance(int rows) {
+  NN2CODE_INLINE void advance(int64_t rows) {
     NN2CODE_UNROLL
     for (int i = 0; i < kCount; ++i) {
       at[i] += rows * kPanel;
@@ -102,6 +102,10 @@ void multiply_columns(Tile& t, int64_t first, int64_t end, Lanes last_lanes) {
 
       Panels<Vectors> weights(t.weights + (column >> 4) * panel_stride + (column & 15), panel_stride);
       for (const float* const* tap = t.rows; tap != last_tap; tap += kMaxTileRows) {
+        if (!tap[0]) {
+          weights.advance(t.depth);
+          continue;
+        }
         const float* rows[Rows];
         NN2CODE_UNROLL
         for (int r = 0; r < Rows; ++r) rows[r] = tap[r];

@@ -3,25 +3,18 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
+from nn2code.backends.cpp.lowering import MOST_SPATIAL_AXES
 from nn2code.backends.cpp.tuning.sizes import PANEL, tuning_for
+from nn2code.backends.cpp.tuning.winograd import Squares, best_form
 from nn2code.backends.cpp.tuning.zeros import skips_zeros
 from nn2code.backends.machines import Machine
 from nn2code.backends.schedule.arena import aligned
 from nn2code.mir import Dim, Node, Value, ops
 from nn2code.mir.dims import bounds, ceil_div, maximum, minimum, product
 from nn2code.mir.ops.windows import Filtered
-from nn2code.mir.types import FLOAT16, FLOAT32
+from nn2code.mir.types import FLOAT32
 
-_PATCH_SIDES = {3: (6, 4), 5: (6,)}
-# A rough processor, to choose by: multiply-adds and bytes of weights a cycle, and cycles to transform one value and
-# one weight.
-_MULTIPLY_ADDS, _WEIGHT_BYTES, _TRANSFORM, _WEIGHT_TRANSFORM = 16, 6, 0.5, 0.2
-_MOST_SHARED_BYTES = 10 << 20
 _GUESSED_SIZE = 32
-_WORTHWHILE = 0.85
-_AFTER_SKIPPING = 0.75
 _PIXELS_AT_A_TIME = 48
 _WINDOW_OVERHEAD = 20
 
@@ -29,15 +22,12 @@ _WINDOW_OVERHEAD = 20
 @dataclass(frozen=True)
 class Choice:
     method: str
-    """The kernel: "conv", "conv_transpose", "depthwise", "winograd", "matmul", "matvec", "matmul_or_matvec" where
-    the number of rows is open, "sparse_conv" or "sparse_matmul"."""
+    """The kernel's function. "matmul_or_matvec" is for an open number of rows."""
     workspace: Dim = 0
-    side: int = 0
-    """Of Winograd's patches."""
-    block: int = 0
-    """How many of those are transformed together."""
-    shared: int = 0
-    """The bytes of its weights, if they are all transformed before the first patch."""
+    shared: Dim = 0
+    """The further memory that all threads use together."""
+    arguments: tuple[int, ...] = ()
+    """Those of a convolution's kernel that follow the window."""
 
 
 def choose(node: Node, machine: Machine, *, has_plain_rows: bool = True) -> Choice:
@@ -57,17 +47,18 @@ def choose(node: Node, machine: Machine, *, has_plain_rows: bool = True) -> Choi
         return Choice("matmul_or_matvec" if may_be_row and not isinstance(rows, int) else "matmul", workspace)
     if _has_a_filter_a_channel(node):
         return Choice("depthwise", _depthwise_workspace(weights))
-    if side := _patch_side(node, machine):
-        return _winograd(node, side, machine)
-    depth, columns, locator = (
-        product(weights.shape[1:]),
-        weights.shape[0] // op.groups,
-        _locator_bytes(machine, weights),
+    form = best_form(node, machine)
+    if isinstance(form, Squares):
+        return Choice("winograd", form.own, form.shared, (form.side, form.block, bool(form.shared)))
+    depth, columns = product(weights.shape[1:]), weights.shape[0] // op.groups
+    workspace = _product_workspace(
+        machine, weights, depth, columns, _locator_bytes(machine, weights), weights.data is not None
     )
-    workspace = _product_workspace(machine, weights, depth, columns, locator, weights.data is not None)
+    if form:
+        return Choice("winograd_line", workspace + form.own, form.shared, (MOST_SPATIAL_AXES + 2 - x.rank + form.axis,))
     if skips_zeros(node, machine):
         return _sparse("sparse_conv", node, machine, workspace)
-    return Choice("conv_transpose" if isinstance(op, ops.ConvTranspose) else "conv", workspace)
+    return Choice("conv_transpose" if isinstance(op, ops.ConvTranspose) else "conv", workspace, 0, (op.groups,))
 
 
 def _sparse(method: str, node: Node, machine: Machine, dense_workspace: Dim) -> Choice:
@@ -116,73 +107,18 @@ def _locator_bytes(machine: Machine, weights: Value) -> int:
     *window, channels = (size if isinstance(size, int) else 1 for size in weights.shape[1:])
     taps, rows = math.prod(window), tuning.max_tile_rows
     edges = rows * taps * channels * 4 if channels <= tuning.most_channels_in_runs else 0
-    return taps * (rows + 1) * 8 + window[-1] * channels * 4 + edges
+    return taps * rows * 8 + window[-1] * channels * 4 + edges
 
 
 def _line_locator_bytes(machine: Machine, depth: Dim) -> int:
     assert isinstance(depth, int)
-    return (tuning_for(machine).max_tile_rows + 1) * 8 + depth * 4
+    return tuning_for(machine).max_tile_rows * 8 + depth * 4
 
 
 def _depthwise_workspace(weights: Value) -> Dim:
     taps = product(weights.shape[1:])
     vectors = 1 if weights.dtype == FLOAT32 else 1 + taps
     return ceil_div(weights.shape[0], PANEL) * PANEL * 4 * vectors + taps * 72
-
-
-def _patch_side(node: Node, machine: Machine) -> int | None:
-    """The best side of a patch, or None where a direct convolution is about as fast as Winograd's method."""
-    op, (x, weights) = node.op, node.inputs
-    if not isinstance(op, ops.Conv) or weights.data is None or x.rank != 4:
-        return None
-    if machine.computes_halves and not machine.dispatches and weights.dtype == FLOAT16:
-        return None
-    outputs, height, width, channels = weights.data.shape
-    is_plain = op.groups == 1 and {*op.strides, *op.dilations} == {1}
-    if not is_plain or height != width or width not in _PATCH_SIDES or channels < 8:
-        return None
-    matrix = channels * (outputs + -outputs % PANEL)
-    fetching = width * width * matrix * weights.dtype.itemsize / _WEIGHT_BYTES
-
-    def winograd_cycles(side: int) -> float:
-        patches = _patches(node, side)
-        products = side * side * matrix * max(patches, 6) / _MULTIPLY_ADDS + fetching / 2
-        return products + side * side * (matrix * _WEIGHT_TRANSFORM + patches * (channels + outputs) * _TRANSFORM)
-
-    side = min(_PATCH_SIDES[width], key=winograd_cycles)
-    pixels = math.prod(_guessed_shape(node.output)[:3])
-    direct = width * width * matrix * pixels / _MULTIPLY_ADDS * (_AFTER_SKIPPING if skips_zeros(node, machine) else 1)
-    is_faster = winograd_cycles(side) < _WORTHWHILE * max(direct, fetching)
-    return side if is_faster and np.isfinite(weights.data).all() else None
-
-
-def _winograd(node: Node, side: int, machine: Machine) -> Choice:
-    data, tuning = node.inputs[1].data, tuning_for(machine)
-    assert data is not None
-    outputs, width, _, channels = data.shape
-    points, columns, depth = side * side, tuning.winograd_columns, channels + -channels % PANEL
-    patches = _patches(node, side)
-    shared = 4 * points * ((outputs + -outputs % PANEL) * channels + PANEL)
-    # Small weights stay in a cache, so the patches should too. Large ones should be read as seldom as possible.
-    block = 54 if shared > 2 << 20 else 24
-    if shared > _MOST_SHARED_BYTES or patches <= 2 * 54:
-        block, shared = 54, 0
-    if all(isinstance(size, int) for size in node.output.shape):
-        block = max(min(block, patches), 1)
-    piece = -(-channels // -(-channels // tuning.winograd_channels))
-    weights = 2 * side * (piece * columns + PANEL) + (data.dtype != FLOAT32) * piece * width * width * PANEL
-    workspace = 64 + 4 * (points * (block * (depth + columns) + 2 * PANEL) + depth + columns + weights)
-    return Choice("winograd", workspace, side, block, shared)
-
-
-def _guessed_shape(image: Value) -> list[int]:
-    return [size if isinstance(size, int) else _GUESSED_SIZE if axis else 1 for axis, size in enumerate(image.shape)]
-
-
-def _patches(node: Node, side: int) -> int:
-    batch, *sizes, _ = _guessed_shape(node.output)
-    outputs = side + 1 - _guessed_shape(node.inputs[1])[1]
-    return batch * math.prod(-(-size // outputs) for size in sizes)
 
 
 def is_worth_pipelining(x: Value, machine: Machine) -> bool:
@@ -195,7 +131,7 @@ def can_pipeline(node: Node, machine: Machine) -> bool:
     """A dense convolution in a pipeline reads its weights again for every few lines."""
     weights = node.inputs[1].data
     is_small = weights is not None and weights.size * 4 <= machine.l2_bytes * 5 // 16
-    return is_small and not _patch_side(node, machine)
+    return is_small and not best_form(node, machine)
 
 
 def pipeline_lines(width: Dim) -> int:

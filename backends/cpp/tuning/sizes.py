@@ -25,6 +25,7 @@ class Tuning:
     most_channels_in_runs: int = _size("up to these, a window's neighbouring taps are read as one", 32)
     winograd_columns: int = _size("outputs that are interpolated together", 64)
     winograd_channels: int = _size("inputs whose weights are transformed together, at most", 64)
+    winograd_rows: int = _size("patches along one axis that are multiplied together, at most", 96)
     sparse_rows: int = _size("that pass the same weights where zeros are skipped, at most", 200)
     sparse_columns: int = _size("of those weights, at most", 128)
 
