@@ -6,7 +6,7 @@
 namespace NN2CODE_NAMESPACE {
 namespace {
 
-constexpr int64_t kFewChannels = 4, kMostLanes = 16;
+constexpr int64_t kFewToResize = 4, kRowsInLanes = 16;
 
 double filter_weight(double distance, const Resampling& how) {
   const double d = std::fabs(distance), a = how.cubic_a;
@@ -103,9 +103,9 @@ void resize(Context& cx, const Tensor& x, int axis, std::initializer_list<float>
   AxisTaps across(has_two ? x.dim(axis + 1) : 1, has_two ? y.dim(axis + 1) : 1, has_two ? scales.begin()[1] : 0, how);
   const int64_t inner = x.count(axis + 1 + has_two, x.rank), item = inner * size_of(x.dtype);
   const int64_t old_row = across.old_size * item, new_row = across.new_size * item;
-  const bool is_in_lanes = !is_nearest && has_two && inner <= kFewChannels;
+  const bool is_in_lanes = !is_nearest && has_two && inner <= kFewToResize;
   const Workspace workspace =
-      cx.workspace(down.bytes() + across.bytes(), is_nearest ? 0 : old_row * (is_in_lanes ? kMostLanes : 1));
+      cx.workspace(down.bytes() + across.bytes(), is_nearest ? 0 : old_row * (is_in_lanes ? kRowsInLanes : 1));
   down.compute(workspace.shared);
   across.compute(workspace.shared + down.bytes());
 

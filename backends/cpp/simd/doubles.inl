@@ -22,12 +22,12 @@ NN2CODE_INLINE double series([[maybe_unused]] double x, double lowest, Rest... r
 // Beside it, a small number loses its fraction, and lies in the lowest bits.
 constexpr double kWholeDouble = 0x1.8p52;
 
-NN2CODE_INLINE double rounded(double x) {
+NN2CODE_INLINE double round_double(double x) {
   const double size = std::fabs(x);
   return std::copysign(scalar::where<double>(size < 0x1p52, (size + 0x1p52) - 0x1p52, size), x);
 }
-NN2CODE_INLINE double floored(double x) {
-  return std::copysign(rounded(x) - scalar::where<double>(x < rounded(x), 1, 0), x);
+NN2CODE_INLINE double floor_double(double x) {
+  return std::copysign(round_double(x) - scalar::where<double>(x < round_double(x), 1, 0), x);
 }
 
 NN2CODE_INLINE double two_to(double n) {
@@ -41,7 +41,7 @@ NN2CODE_INLINE double growth_of_rest(double x, double n) {
                  series(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880,
                         1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
 }
-NN2CODE_INLINE double exponential(double x) {
+NN2CODE_INLINE double exp_double(double x) {
   x = scalar::where<double>(std::fabs(x) > 750, std::copysign(750.0, x), x);
   const double n = halvings_of(x), half = (n * 0.5 + kWholeDouble) - kWholeDouble;
   return (growth_of_rest(x, n) + 1) * two_to(half) * two_to(n - half);  // two steps reach 0 and infinity
@@ -71,21 +71,21 @@ NN2CODE_INLINE Doubles sin(const Doubles& x) { return sine_after<0>(x); }
 NN2CODE_INLINE Doubles cos(const Doubles& x) { return sine_after<1>(x); }
 NN2CODE_INLINE Doubles sqrt(Doubles x) { return take_square_roots(x.lane), x; }
 NN2CODE_INLINE Doubles round(const Doubles& all) {
-  return each_double(all, [](double x) NN2CODE_INLINE_LAMBDA { return rounded(x); });
+  return each_double(all, [](double x) NN2CODE_INLINE_LAMBDA { return round_double(x); });
 }
 NN2CODE_INLINE Doubles floor(const Doubles& all) {
-  return each_double(all, [](double x) NN2CODE_INLINE_LAMBDA { return floored(x); });
+  return each_double(all, [](double x) NN2CODE_INLINE_LAMBDA { return floor_double(x); });
 }
 NN2CODE_INLINE Doubles ceil(const Doubles& all) {
-  return each_double(all, [](double x) NN2CODE_INLINE_LAMBDA { return -floored(-x); });
+  return each_double(all, [](double x) NN2CODE_INLINE_LAMBDA { return -floor_double(-x); });
 }
 NN2CODE_INLINE Doubles exp(const Doubles& all) {
-  return each_double(all, [](double x) NN2CODE_INLINE_LAMBDA { return exponential(x); });
+  return each_double(all, [](double x) NN2CODE_INLINE_LAMBDA { return exp_double(x); });
 }
 NN2CODE_INLINE Doubles exp_of_negative(const Doubles& x) { return exp(x); }
 NN2CODE_INLINE Doubles sigmoid(const Doubles& all) {
   return each_double(all, [](double x) NN2CODE_INLINE_LAMBDA {
-    const double small = exponential(-std::fabs(x));
+    const double small = exp_double(-std::fabs(x));
     return scalar::where<double>(x < 0, small, 1) / (1 + small);
   });
 }
