@@ -2,29 +2,13 @@
 // Keys and values are read once for all the heads that share them, and not at all where no query of a tile sees them.
 #pragma once
 
+#include "../kernels/scoring.h"
 #include "launch.h"
 
 namespace NN2CODE_NAMESPACE {
 namespace gpu {
 
-// As the host's `Scoring`, but a mask is float32.
-struct Scoring {
-  float factor = 1, cap = 0;
-  int64_t sharing_heads = 1;
-  Tensor firsts, ends, masks, outsides, sinks;
-  bool is_replacing = false, is_zeroing = false;
-
-  Scoring& scale(float by) { return factor = by, *this; }
-  Scoring& softcap(float at) { return cap = at, *this; }
-  Scoring& group(int64_t heads) { return sharing_heads = heads, *this; }
-  Scoring& first(const Tensor& x) { return firsts = x, *this; }
-  Scoring& end(const Tensor& x) { return ends = x, *this; }
-  Scoring& mask(const Tensor& x) { return masks = x, *this; }
-  Scoring& outside(const Tensor& x) { return outsides = x, *this; }
-  Scoring& sink(const Tensor& x) { return sinks = x, *this; }
-  Scoring& mask_replaces() { return is_replacing = true, *this; }
-  Scoring& zeroes_nan() { return is_zeroing = true, *this; }
-};
+using NN2CODE_NAMESPACE::Scoring;  // with masks in float32
 
 // All are (..., heads, tokens, depth), of six axes and a depth of 256 at most. The result's last axis is contiguous.
 // Tensor cores take operands of one 16-bit type whose rows are aligned; all others are computed in float32.

@@ -175,14 +175,13 @@ __device__ inline void start_product(float (&sums)[N][4], uint64_t rows, uint64_
 // The same from registers. If `ByRows`, the other tile has the matrix's rows.
 template <class T, bool Adds, bool ByRows, int N>
 __device__ inline void start_product(float (&sums)[N][4], const unsigned (&a)[4], uint64_t other) {
-  static_assert(N == 8 || N == 16);
+  static_assert(N == 8 || (N == 16 && Adds));
 #define NN2CODE_OPERANDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(other), "n"(int(Adds)), "n"(int(ByRows))
   if constexpr (Adds) {
     NN2CODE_WGMMA(64, "+f", "{%32, %33, %34, %35}, %36, %37, 1, 1, %38;", NN2CODE_OPERANDS);
     NN2CODE_WGMMA(128, "+f", "{%64, %65, %66, %67}, %68, %69, 1, 1, %70;", NN2CODE_OPERANDS);
   } else {
     NN2CODE_WGMMA(64, "=f", "{%32, %33, %34, %35}, %36, %37, 1, 1, %38;", NN2CODE_OPERANDS);
-    NN2CODE_WGMMA(128, "=f", "{%64, %65, %66, %67}, %68, %69, 1, 1, %70;", NN2CODE_OPERANDS);
   }
 }
 
