@@ -134,6 +134,7 @@ GROUPS: dict[str, dict[str, Callable[[], Model]]] = {
     | {name: partial(_exported, name) for name in ("gpt2", "whisper", "detr", "vit", "swin", "convnext")},
     "shipped": {name: partial(_from_wheel, model) for name, model in shipped.TUNED.items()},
     "set-aside": {name: partial(_from_wheel, model) for name, model in shipped.SET_ASIDE.items()},
+    "unseen": {name: partial(_from_wheel, model) for name, model in shipped.UNSEEN.items()},
     "tflite": _cases(
         "tflite",
         "real_mobilenet_v2_int8",
