@@ -263,3 +263,38 @@ PROBLEMS |= {
     ),
     "DequantizeLinear": lambda net: net("DequantizeLinear", tensor(net, some_shape(net), "int8"), 0.03),
 }
+
+
+def with_open_sizes(net: Net, op: str, dtype: str, count: int) -> str:
+    shape = some_shape(net)
+    return net(op, *(net.input(data=values(net, shape, dtype), open_axes=range(len(shape))) for _ in range(count)))
+
+
+def reduce_rows(net: Net, op: str, dtype: str) -> str:
+    x = tensor(net, (about(net, 1000), about(net, 1000)), dtype)
+    return net(op, x, axis=1) if op.startswith("Arg") else net(op, x, [1])
+
+
+family(
+    with_open_sizes,
+    {
+        f"{op} of open sizes": (op, *how)
+        for op, *how in (("Relu", "float32", 1), ("Add", "int64", 2), ("And", "bool", 2))
+    },
+)
+family(
+    reduce_rows,
+    {" ".join(case): case for case in (("ReduceSum", "float64"), ("ReduceMax", "uint8"), ("ArgMin", "int32"))},
+)
+family(unary, {f"{op} float64": (op, "float64", 0.1) for op in ("Tanh", "Sqrt")})
+family(along, {"LogSoftmax": ("LogSoftmax", (8000, 128), 1), "Hardmax": ("Hardmax", (1000, 1000), 1)})
+family(transpose, {f"Transpose of a {dtype} matrix": ((1000, 1000), (1, 0), dtype) for dtype in ("uint8", "float16")})
+family(resize, {"Resize nearest by 1.6": (3, 400, "nearest", 1.6)})
+window("AveragePool 3x3 of 192 channels", 192, (35, 35), 3, 1)
+window("Conv 3x3x3 of 1 to 1", 1, (48, 48, 48), 3, 1)
+window("ConvTranspose 16 of 512 to 1", 512, (2000,), 16, 8, outputs=1)
+PROBLEMS |= {
+    "SpaceToDepth": lambda net: net("SpaceToDepth", net.input(1, about(net, 16), 256, 256), blocksize=2),
+    "CumSum in reverse": lambda net: net("CumSum", net.input(about(net, 1000), 1000), 0, reverse=1, exclusive=1),
+    "Det of 16x16": lambda net: net("Det", tensor(net, (about(net, 500), 16, 16), "float32", -1, 1)),
+}

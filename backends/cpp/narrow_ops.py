@@ -7,14 +7,18 @@ from dataclasses import replace
 
 from nn2code.backends import reshaping
 from nn2code.backends.cpp.lowering import has_depthwise_transpose, has_fast_kernel
+from nn2code.backends.cpp.own_ops import FilterPlanes
 from nn2code.backends.cpp.tuning.sizes import PANEL
 from nn2code.backends.loops.arrangement import typical
 from nn2code.mir import Builder, Value, ops
+from nn2code.mir.dims import at_most, product
+from nn2code.mir.passes import transposes
 from nn2code.mir.passes.matching import made_by
 from nn2code.mir.passes.rewriting import Rewriter, Rules
-from nn2code.mir.types import FLOAT32
+from nn2code.mir.types import FLOAT32, HALVES
 
 rule = Rules()
+rule(ops.Transpose)(transposes.merge_transposes)
 rule(ops.Elementwise)(reshaping.finish_before_moving)
 
 _FEW = PANEL // 2
@@ -23,6 +27,23 @@ _PIXEL_CYCLES = 24
 _FEWEST_PRODUCTS = 1 << 14
 """Less work is not worth a further copy."""
 _WORTH_BANDS, _MOST_BANDS, _LONGEST_BANDED = 1 << 22, 3, 1024
+
+
+@rule(ops.ConvTranspose)
+def conv_transpose_of_planes(b: Rewriter, op: ops.ConvTranspose, x: Value, weights: Value) -> Value | None:
+    """With a few outputs from planes, a product that gives each tap's plane needs no transpose and wastes no lanes."""
+    first, (outputs, *window, depth) = made_by(x, ops.Transpose), weights.shape
+    if not first or first[0].perm != (0, *range(2, x.rank), 1) or not has_fast_kernel(x) or not b.has_one_reader(x):
+        return None
+    is_cropped = all(at_most(0, amount) for amount in (*op.padding_before, *op.padding_after))
+    is_narrow = op.groups == 1 and at_most(outputs * math.prod(op.strides), PANEL - 1) and at_most(PANEL, depth)
+    if not is_cropped or not is_narrow or 0 in (shape := b.result_type(op, x, weights).shape):
+        return None
+    planes = b.reshape(first[1][0], (x.shape[0], depth, product(x.shape[1:-1])))
+    taps = b.matmul(b.reshape(b.cast(weights, FLOAT32), (1, -1, depth)), planes)
+    adding = ops.OverlapAdd(op.strides, op.dilations, op.padding_before, op.padding_after, tuple(window), shape[1:-1])
+    y = b.add(adding, b.reshape(taps, (shape[0] * outputs, product(window), planes.shape[-1])))
+    return b.channels_last(b.reshape(y, (shape[0], outputs, *shape[1:-1])))
 
 
 @rule(ops.ConvTranspose)
@@ -115,10 +136,23 @@ def filter_planes_apart(b: Builder, op: ops.Conv, x: Value, weights: Value) -> V
     if weights.data is None or not has_fast_kernel(x) or 0 in x.shape or not 1 < op.groups <= 4:
         return None
     is_depthwise = op.groups == len(weights.data) == x.shape[-1]
-    if not is_depthwise or op.dilations[-1] > 1 or weights.data[0].size < 25 or typical(x.shape[-2]) < 4 * PANEL:
+    if not is_depthwise or weights.data[0].size < 25 or typical(x.shape[-2]) < 4 * PANEL:
         return None
     planes = zip(b.split(x, -1, [1] * op.groups), b.split(weights, 0, [1] * op.groups), strict=True)
     return b.concat([b.add(replace(op, groups=1), *pair) for pair in planes], -1)
+
+
+@rule(ops.Conv)
+def filter_one_plane(b: Rewriter, op: ops.Conv, x: Value, weights: Value) -> Value | None:
+    """A long filter does better in a product, which loads each pixel less often."""
+    if not has_fast_kernel(x) or (x.shape[-1], weights.shape[0], op.strides[-1]) != (1, 1, 1):
+        return None
+    is_long = weights.data is not None and op.dilations[-1] == 1 and typical(weights.shape[-2]) > 2 * PANEL
+    if is_long or typical(b.result_type(op, x, weights).shape[-2]) < PANEL:
+        return None
+    none = (0,) * (x.rank - 2)
+    padded = b.pad(x, (0, *op.padding_before, 0), (0, *op.padding_after, 0))
+    return b.add(FilterPlanes(op.strides, op.dilations, none, none), padded, b.cast(weights, FLOAT32))
 
 
 @rule(ops.Conv)
@@ -156,8 +190,9 @@ def pool_planes(b: Rewriter, op: ops.Transpose, x: Value) -> Value | None:
         return None
     if first[0].perm != last or op.perm != (0, x.rank - 1, *range(1, x.rank - 1)) or x.shape[-1] == 1:
         return None
-    stride, width = pooled[0].strides[-1], typical(x.shape[-2])
-    is_wide = stride <= 2 and width >= (PANEL * 3 // 4 if stride == 2 else PANEL * typical(pooled[0].window[-1]) // 2)
+    stride, (*lines, across) = pooled[0].strides[-1], map(typical, pooled[0].window)
+    shortest = PANEL * across // 2 if stride == 1 else PANEL * 3 // 2
+    is_wide = typical(image.shape[-2]) >= shortest and (stride <= 2 or math.prod(lines) > 2)
     if not is_wide or not b.has_one_reader(x) or not b.has_one_reader(image):
         return None
     planes = b.reshape(first[1][0], (image.shape[0] * image.shape[-1], *image.shape[1:-1], 1))
@@ -168,9 +203,9 @@ def pool_planes(b: Rewriter, op: ops.Transpose, x: Value) -> Value | None:
 def narrow_product_as_loop(b: Builder, op: ops.MatMul, x: Value, other: Value) -> Value | None:
     """A matrix times a vector is its rows' sums, and many tiny products are no tiles."""
     rows, depth, columns = *x.shape[-2:], other.shape[-1]
-    if x.dtype != FLOAT32 or other.dtype != FLOAT32 or typical(x.type.size) < _FEWEST_PRODUCTS or depth == 0:
+    if x.dtype in HALVES or other.dtype != x.dtype or typical(x.type.size) < _FEWEST_PRODUCTS or depth == 0:
         return None
-    if columns == 1 and rows != 1 and typical(depth) >= 2 * PANEL:
+    if columns == 1 and rows != 1 and typical(depth) >= (PANEL // 2 if other.rank > 2 else 2 * PANEL):
         return b.reduce("sum", b.apply("mul", x, b.with_rank(b.move_axis(other, -1, -2), x.rank)), [-1], keep=True)
     if other.rank > 2 and all(isinstance(size, int) and size <= 4 for size in (rows, depth, columns)):
         assert isinstance(depth, int)

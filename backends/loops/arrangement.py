@@ -23,7 +23,7 @@ _CYCLES = {
     **dict.fromkeys("pow tan asinh acosh atanh atan2 softplus".split(), _LONG_SERIES),
 }
 _ACCESS, _LOOP, _HORIZONTAL, _FOLD_LATENCY, _MEMCPY = 0.7, 2, 15, 3, 12
-_TRANSPOSE, _INTERLEAVING, _MOST_INTERLEAVED = 0.4, 0.3, 4
+_TRANSPOSE, _INTERLEAVING, _MOST_INTERLEAVED = 0.2, 0.15, 4
 _OPEN_SIZE = 64
 _TASK_CYCLES = 2000
 _TILE, _WIDEST_STRIP, _LONGEST_RUN = 32, 128, 4096
@@ -110,7 +110,10 @@ def arrange(nest: Nest, machine: Machine, *, is_repeated: bool = False) -> Arran
         parallel = [loop for loop in parallel if loop is not inner and loop not in partners] + partners + [inner]
         if partners and not nest.reductions:
             longest = _WIDEST_STRIP if typical(partners[-1].size) < _TILE // 4 else _TILE
-            longest *= 4 // nest.stores[0].term.dtype.itemsize if style == "transpose" else 1
+        if style == "transpose" and longest == _TILE:
+            # Few rows are best read a square at a time. With many, the result's lines need longer runs.
+            rows = _TILE // 2 if inner.size in (32, 48, 64) else 2 * _TILE
+            longest = rows * 4 // nest.stores[0].term.dtype.itemsize
     parallel = _chunked(parallel, cycles * typical(product(loop.size for loop in reduced)), longest, inner)
     return Arrangement(tuple(parallel), tuple(reduced), (reduced if inner in reduced else parallel)[-1], style, cycles)
 

@@ -4,6 +4,7 @@ import math
 
 from nn2code.backends.cpp.literals import c_type
 from nn2code.backends.cpp.lowering import MOST_SPATIAL_AXES
+from nn2code.backends.cpp.own_ops import FilterPlanes
 from nn2code.backends.cpp.registry import emits, first_input, takes
 from nn2code.backends.cpp.tuning.floats import pools_by_axes
 from nn2code.backends.cpp.writer import Writer
@@ -37,7 +38,7 @@ def pool_of_any_type(out: Writer, op: ops.PoolOp, x: Value, y: Value) -> None:
 
 @emits(ops.PoolOp, when=takes(FLOAT32), pitched=first_input)
 def pool(out: Writer, op: ops.PoolOp, x: Value, y: Value) -> None:
-    if x.shape[-1] == 1 and op.strides[-1] <= 2 and (op.strides[-1] == 2 or typical(y.shape[-2]) < _LONG_LINE):
+    if x.shape[-1] == 1 and (op.strides[-1] > 1 or typical(y.shape[-2]) < _LONG_LINE):
         pitch = (y.shape[-2] + 16) * op.strides[-1] + (op.window[-1] - 1) * op.dilations[-1] + 48
         out.workspace(y.shape[-2] * 4, minimum(product(y.shape[:-2]), 8) * pitch * 4)
         return out.call("pool_planes", "pool_planes", x, pooling_text(out, op), y)
@@ -51,6 +52,11 @@ def pool(out: Writer, op: ops.PoolOp, x: Value, y: Value) -> None:
 @emits(ops.PoolIndices, when=lambda step: step.inputs[0].rank - 2 <= MOST_SPATIAL_AXES)
 def pool_indices(out: Writer, op: ops.PoolIndices, x: Value, y: Value) -> None:
     out.call("pool", f"pool_indices<{c_type(x.dtype)}>", x, window_text(out, op, op.window), y)
+
+
+@emits(FilterPlanes)
+def filter_planes(out: Writer, op: FilterPlanes, x: Value, weights: Value, y: Value) -> None:
+    out.call("filter_planes", "filter_planes", x, weights, window_text(out, op, weights.shape[1:-1]), y)
 
 
 @emits(ops.OverlapAdd)
@@ -71,8 +77,10 @@ def resize(out: Writer, op: ops.Resize, x: Value, y: Value) -> None:
         for axis, scale in zip(axes, scales, strict=True)
     )
     # With few channels, the kernel holds a row for each lane of a vector.
-    rows = 1 if len(axes) < 2 or at_most(5, product(x.shape[axes[0] + 2 :])) else 16
-    out.workspace(tables + 64, 0 if op.mode == "nearest" else rows * product(x.shape[axes[0] + 1 :]) * 4)
+    is_few = not at_most(5, product(x.shape[axes[-1] + 1 :]))
+    row = product(x.shape[axes[-1] + (len(axes) == 1 and not is_few) :]) if op.mode != "nearest" else 0
+    is_in_lanes = is_few and not at_most(product(y.shape[: axes[-1]]), 3)
+    out.workspace(tables + 64, row * (16 if is_in_lanes else 1) * 4)
     out.call("resize", "resize", x, axes[0], scales, resampling(op), y)
 
 

@@ -1,4 +1,4 @@
-// Pooling of float32 images of one channel, with a stride across of 1 or 2.
+// Pooling of float32 images of one channel.
 #pragma once
 
 #include "pool.h"

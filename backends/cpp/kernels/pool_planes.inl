@@ -68,7 +68,16 @@ void pool_plane_lines(const PlanePooling& job, int64_t begin, int64_t end, float
         if (!Max) sum = sum * (load(across + i, lanes) * splat(factors[line]));
         lanes == kLanes ? store(result + i, sum) : store(result + i, sum, lanes);
       };
-      for (int64_t i = 0; i < out.width(); i += w.stride[2] == 1 ? 2 * kLanes : kLanes) {
+      for (int64_t i = 0; w.stride[2] > 2 && i < out.width(); ++i) {
+        const float* taps = row + i * w.stride[2];
+        float total = taps[0];
+        for (int64_t k = 1; k < w.size[2]; ++k) {
+          const float tap = taps[k * w.dilation[2]];
+          total = Max ? (tap > total ? tap : total) : total + tap;
+        }
+        result[i] = Max ? total : total * (across[i] * factors[line]);
+      }
+      for (int64_t i = 0; w.stride[2] <= 2 && i < out.width(); i += w.stride[2] == 1 ? 2 * kLanes : kLanes) {
         Vec two[] = {start, start};
         combine_taps<Max>(two, row + i * w.stride[2], w.size[2], w.dilation[2], AllLanes());
         give(i, w.stride[2] == 1 ? two[0] : even_lanes(two[0], two[1]));

@@ -98,19 +98,25 @@ void AxisTaps::compute(char* memory) {
 void resize(Context& cx, const Tensor& x, int axis, std::initializer_list<float> scales, const Resampling& how,
             const Tensor& y) {
   if (!y.size()) return;
-  const bool has_two = scales.size() == 2, is_nearest = how.filter == Filter::nearest;
-  AxisTaps down(x.dim(axis), y.dim(axis), scales.begin()[0], how);
-  AxisTaps across(has_two ? x.dim(axis + 1) : 1, has_two ? y.dim(axis + 1) : 1, has_two ? scales.begin()[1] : 0, how);
-  const int64_t inner = x.count(axis + 1 + has_two, x.rank), item = inner * size_of(x.dtype);
-  const int64_t old_row = across.old_size * item, new_row = across.new_size * item;
-  const bool is_in_lanes = !is_nearest && has_two && inner <= kFewToResize;
+  const bool is_nearest = how.filter == Filter::nearest;
+  const int last = axis + static_cast<int>(scales.size()) - 1;
+  const int64_t inner = x.count(last + 1, x.rank), item = inner * size_of(x.dtype);
+  // A lone axis goes down if whole vectors follow it, and else across.
+  const bool goes_across = last > axis || inner <= kFewToResize, goes_down = last > axis || !goes_across;
+  AxisTaps down(goes_down ? x.dim(axis) : 1, goes_down ? y.dim(axis) : 1, goes_down ? scales.begin()[0] : 0, how);
+  AxisTaps across(goes_across ? x.dim(last) : 1, goes_across ? y.dim(last) : 1, goes_across ? scales.end()[-1] : 0,
+                  how);
+  const int64_t old_row = across.old_size * item, new_row = across.new_size * item,
+                rows = y.count(0, axis) * down.new_size;
+  const bool is_in_lanes =
+      !is_nearest && inner <= kFewToResize && rows >= 4 && 3 * across.new_size * across.count > across.old_size;
   const Workspace workspace =
       cx.workspace(down.bytes() + across.bytes(), is_nearest ? 0 : old_row * (is_in_lanes ? kRowsInLanes : 1));
   down.compute(workspace.shared);
   across.compute(workspace.shared + down.bytes());
 
   const int64_t cycles = new_row * across.count / 16 + across.new_size * 4;
-  cx.parallel_ranges(y.count(0, axis + 1), cycles, [&](int64_t begin, int64_t end, int thread) {
+  cx.parallel_ranges(rows, cycles, [&](int64_t begin, int64_t end, int thread) {
     if (is_in_lanes) {
       return NN2CODE_PICK(cx.cpu.isa, resample_in_lanes)(x.as<float>(), down, across, inner, begin, end,
                                                          reinterpret_cast<float*>(workspace.own(thread)),
@@ -122,9 +128,9 @@ void resize(Context& cx, const Tensor& x, int axis, std::initializer_list<float>
       char* out = y.as<char>() + row * new_row;
       if (!is_nearest) {
         const auto kernel = NN2CODE_PICK(cx.cpu.isa, resample);
-        float* between = reinterpret_cast<float*>(has_two ? workspace.own(thread) : out);
+        float* between = reinterpret_cast<float*>(goes_across ? workspace.own(thread) : out);
         kernel(reinterpret_cast<const float*>(image), down, i, i + 1, across.old_size * inner, between);
-        if (has_two) kernel(between, across, 0, across.new_size, inner, reinterpret_cast<float*>(out));
+        if (goes_across) kernel(between, across, 0, across.new_size, inner, reinterpret_cast<float*>(out));
       } else if (row > begin && i > 0 && down.indices[i] == down.indices[i - 1]) {
         std::memcpy(out, out - new_row, static_cast<size_t>(new_row));
       } else {

@@ -82,19 +82,24 @@ NN2CODE_ANYWHERE T clamp(T a, T low, T high) {
   const T raised = a < low ? low : a;  // a NaN comes through, and the bounds are none
   return high < raised ? high : raised;
 }
-template <class T>
-NN2CODE_ANYWHERE T where(bool chosen, T a, T b) {
+// `chosen` is 0 or 1. With a branch, compilers would load or compute only one of the two, and give up on vectors.
+template <class T, class Flag>
+NN2CODE_ANYWHERE T blend(Flag chosen, T a, T b) {
 #ifdef __CUDA_ARCH__
   return chosen ? a : b;
-#else  // with a branch, compilers would load only one of the two, and give up on vectors
+#else
   const Bits<T> first = same_bits<Bits<T>>(a), second = same_bits<Bits<T>>(b);
-  const auto bits = static_cast<Bits<T>>(second ^ ((first ^ second) & (0 - Wrapping<Bits<T>>(as_byte(chosen)))));
+  const auto bits = static_cast<Bits<T>>(second ^ ((first ^ second) & (0 - Wrapping<Bits<T>>(chosen))));
   if constexpr (std::is_same_v<T, bool>) {
     return bits != 0;
   } else {
     return same_bits<T>(bits);
   }
 #endif
+}
+template <class T>
+NN2CODE_ANYWHERE T where(bool chosen, T a, T b) {
+  return blend(as_byte(chosen), a, b);
 }
 
 template <class T>
@@ -223,7 +228,6 @@ NN2CODE_STANDARD_FUNCTION(exp, exp)
 NN2CODE_STANDARD_FUNCTION(exp_of_negative, exp)
 NN2CODE_STANDARD_FUNCTION(expm1, expm1)
 NN2CODE_STANDARD_FUNCTION(log, log)
-NN2CODE_STANDARD_FUNCTION(log1p, log1p)
 NN2CODE_STANDARD_FUNCTION(sin, sin)
 NN2CODE_STANDARD_FUNCTION(cos, cos)
 NN2CODE_STANDARD_FUNCTION(tan, tan)
@@ -239,6 +243,12 @@ NN2CODE_STANDARD_FUNCTION(atanh, atanh)
 NN2CODE_STANDARD_FUNCTION(erf, erf)
 #undef NN2CODE_STANDARD_FUNCTION
 
+// The library's is several times slower than its `log`. What the sum rounds away is added to first order.
+template <class T>
+NN2CODE_ANYWHERE T log1p(T a) {
+  const T sum = a + 1, lost = (a - (sum - 1)) / sum;
+  return sum == 1 ? a : std::log(sum) + (is_nan(lost) ? 0 : lost);
+}
 template <class T>
 NN2CODE_ANYWHERE bool is_inf(T a) {
   return std::isinf(a);
@@ -293,7 +303,7 @@ NN2CODE_ANYWHERE To cast(From a) {
   } else if constexpr (is_float<From> && !is_float<To>) {
     if (std::is_same_v<To, uint64_t> && a >= From(0x1p63) && a < From(0x1p64)) return static_cast<To>(a);
     constexpr From top = From(sizeof(From) == 4 ? 0x1p63 - 0x1p39 : 0x1p63 - 0x1p10);  // the last below 2^63
-    return static_cast<To>(is_nan(a) ? 0 : static_cast<int64_t>(clamp(a, From(-0x1p63), top)));
+    return static_cast<To>(static_cast<int64_t>(blend(is_nan(a), From(0), clamp(a, From(-0x1p63), top))));
   } else {
     return static_cast<To>(a);
   }

@@ -13,6 +13,8 @@ NN2CODE_INLINE int64_t checked(Context& cx, int64_t index, int64_t size) {
 NN2CODE_INLINE void copy_bytes(char* to, const char* from, int64_t bytes) {
   if (bytes == 4) {
     std::memcpy(to, from, 4);
+  } else if (bytes == 1) {
+    *to = *from;
   } else if (bytes == 8) {
     std::memcpy(to, from, 8);
   } else {
@@ -32,11 +34,12 @@ void each_addressed(Context& cx, const Tensor& x, const Tensor& indices, int axi
   Strided others(x);
   const int64_t stride = others.strides[axis], size = x.dim(axis), columns = indices.columns();
   others.strides[axis] = 0;
+  const int64_t* const places = indices.as<int64_t>();
   const int64_t step = others.strides[x.rank - 1];
   for (int64_t row = 0, rows = indices.rows(); row < rows; ++row) {
     const int64_t first = others.offset(row, x.rank - 1, grid);
     for (int64_t j = 0, i = row * columns; j < columns; ++j, ++i) {
-      visit(i, first + j * step + checked(cx, indices.as<int64_t>()[i], size) * stride);
+      visit(i, first + j * step + checked(cx, places[i], size) * stride);
     }
   }
 }
@@ -62,10 +65,16 @@ void scatter_elements(Context& cx, const Tensor& x, const Tensor& indices, const
                       Combine combine, const Tensor& y) {
   const int64_t item = size_of(x.dtype);
   copy_unless_in_place(x, y);
-  each_addressed(cx, y, indices, axis, [&](int64_t i, int64_t offset) {
-    char* to = y.as<char>() + offset * item;
-    combine ? combine(to, updates.as<char>() + i * item, 1) : copy_bytes(to, updates.as<char>() + i * item, item);
-  });
+  char* const to = y.as<char>();
+  const char* const from = updates.as<char>();
+  if (combine) {
+    each_addressed(cx, y, indices, axis, [=](int64_t i, int64_t at) { combine(to + at * item, from + i * item, 1); });
+  } else if (item == 4) {
+    each_addressed(cx, y, indices, axis, [=](int64_t i, int64_t at) { std::memcpy(to + at * 4, from + i * 4, 4); });
+  } else {
+    each_addressed(cx, y, indices, axis,
+                   [=](int64_t i, int64_t at) { copy_bytes(to + at * item, from + i * item, item); });
+  }
 }
 
 void scatter_nd(Context& cx, const Tensor& x, const Tensor& indices, const Tensor& updates, Combine combine,

@@ -24,10 +24,10 @@ constexpr double kWholeDouble = 0x1.8p52;
 
 NN2CODE_INLINE double round_double(double x) {
   const double size = std::fabs(x);
-  return std::copysign(scalar::where<double>(size < 0x1p52, (size + 0x1p52) - 0x1p52, size), x);
+  return std::copysign(scalar::blend<double>(size < 0x1p52, (size + 0x1p52) - 0x1p52, size), x);
 }
 NN2CODE_INLINE double floor_double(double x) {
-  return std::copysign(round_double(x) - scalar::where<double>(x < round_double(x), 1, 0), x);
+  return std::copysign(round_double(x) - scalar::blend<double>(x < round_double(x), 1, 0), x);
 }
 
 NN2CODE_INLINE double two_to(double n) {
@@ -42,7 +42,7 @@ NN2CODE_INLINE double growth_of_rest(double x, double n) {
                         1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
 }
 NN2CODE_INLINE double exp_double(double x) {
-  x = scalar::where<double>(std::fabs(x) > 750, std::copysign(750.0, x), x);
+  x = scalar::blend<double>(std::fabs(x) > 750, std::copysign(750.0, x), x);
   const double n = halvings_of(x), half = (n * 0.5 + kWholeDouble) - kWholeDouble;
   return (growth_of_rest(x, n) + 1) * two_to(half) * two_to(n - half);  // two steps reach 0 and infinity
 }
@@ -86,12 +86,12 @@ NN2CODE_INLINE Doubles exp_of_negative(const Doubles& x) { return exp(x); }
 NN2CODE_INLINE Doubles sigmoid(const Doubles& all) {
   return each_double(all, [](double x) NN2CODE_INLINE_LAMBDA {
     const double small = exp_double(-std::fabs(x));
-    return scalar::where<double>(x < 0, small, 1) / (1 + small);
+    return scalar::blend<double>(x < 0, small, 1) / (1 + small);
   });
 }
 NN2CODE_INLINE Doubles tanh(const Doubles& all) {
   return each_double(all, [](double x) NN2CODE_INLINE_LAMBDA {
-    const double twice = 2 * scalar::where<double>(std::fabs(x) > 20, 20, std::fabs(x)), n = halvings_of(twice);
+    const double twice = 2 * scalar::blend<double>(std::fabs(x) > 20, 20, std::fabs(x)), n = halvings_of(twice);
     const double growth = growth_of_rest(twice, n) * two_to(n) + (two_to(n) - 1);
     return std::copysign(growth / (growth + 2), x);
   });

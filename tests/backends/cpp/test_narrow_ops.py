@@ -73,9 +73,28 @@ def banded(net):
     return problems.convolve(net, net.input(*shape), shape, 48, *geometry)[0]
 
 
+def one_plane(net):
+    rank = pick(net, 1, 2, 2, 3)
+    x = net.input(
+        2,
+        1,
+        *ints(net, 7, 9, rank - 1),
+        pick(net, 30, 61, 150) * (20 if rank == 1 else 1),
+        open_axes=pick(net, (), (0, 2)),
+    )
+    weights = net.filter(1, 1, *ints(net, 1, 4, rank))
+    how = {
+        "strides": [*ints(net, 1, 2, rank - 1), 1],
+        "dilations": ints(net, 1, 2, rank),
+        "pads": ints(net, 0, 2, 2 * rank),
+    }
+    return net("Conv", x, net.input(data=weights) if pick(net, True, False) else weights, net.random(1), **how)
+
+
 def planes(net):
     rank = pick(net, 1, 2, 2, 3)
-    window, strides = ints(net, 1, 4, rank), ints(net, 1, 2, rank)
+    window, strides = ints(net, 1, 4, rank), ints(net, 1, 4 if rank == 2 else 2, rank)
+    window[0] = max(window[0], 3 * (strides[-1] > 2))
     x = net.input(
         2, pick(net, 1, 3), *ints(net, 5, 11, rank - 1), pick(net, 37, 64, 71), open_axes=pick(net, (), (0, -1))
     )
@@ -86,7 +105,10 @@ def planes(net):
 
 def transposed(net):
     rank, groups = pick(net, 1, 2), pick(net, 1, 1, 2, 5)
-    strides, (depth, outputs) = ints(net, 1, 5, rank), (1, 1) if groups == 5 else (pick(net, 1, 12), pick(net, 1, 3))
+    strides, (depth, outputs) = (
+        ints(net, 1, 5, rank),
+        (1, 1) if groups == 5 else (pick(net, 1, 12, 17), pick(net, 1, 3)),
+    )
     window = [stride * pick(net, 1, 2) + pick(net, 0, 1) for stride in strides]
     weights = net.filter(groups * depth, outputs, *window)
     x = net.input(2, groups * depth, *ints(net, 4, 7, rank), open_axes=pick(net, (), (0, 2)))
@@ -131,7 +153,18 @@ def running_sum(net):
     return net("CumSum", net.input(*shape), axis)
 
 
-REWRITTEN = [few_outputs, blur, narrow_groups, wide_dilation, banded, planes, transposed, narrow_product, top_one]
+REWRITTEN = [
+    few_outputs,
+    blur,
+    narrow_groups,
+    wide_dilation,
+    banded,
+    one_plane,
+    planes,
+    transposed,
+    narrow_product,
+    top_one,
+]
 
 
 def lowered(net):
@@ -146,7 +179,9 @@ def test_rewrites_keep_the_results_and_leave_no_slow_form(kind, seed):
     module = lowered(net.output(kind(net)))
     corpus.assert_matches(Interpreter(module)(net.inputs), onnx_models.theirs(net.model, net.inputs), 1e-4, 2e-5)
     for node in module.signatures[0].graph.nodes:
-        assert not isinstance(node.op, ops.ConvTranspose | ops.TopK | ops.MatMul)
+        assert not isinstance(node.op, ops.ConvTranspose | ops.TopK) and (
+            kind is transposed or not isinstance(node.op, ops.MatMul)
+        )
         assert kind is not planes or not isinstance(node.op, ops.Transpose)
         if isinstance(node.op, ops.Conv) and kind is banded:
             assert node.inputs[1].shape[1] < 3

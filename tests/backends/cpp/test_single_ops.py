@@ -86,7 +86,10 @@ def depthwise_transposed(net):
 
 
 def resizes(net):
-    scales, shape = [1.0, 1.0, pick(net, 0.6, 1.7), pick(net, 0.4, 2.5)], (2, pick(net, 1, 3), *ints(net, 9, 40, 2))
+    scales, shape = (
+        [1.0, 1.0, pick(net, 0.6, 1.0, 1.7), pick(net, 0.13, 0.4, 2.5)],
+        (2, pick(net, 1, 3, 9), *ints(net, 9, 40, 2)),
+    )
     order = pick(net, (0, 1, 2, 3), (0, 2, 3, 1))
     x = net.input(*(shape[axis] for axis in order))
     return [net("Resize", x, "", [scales[axis] for axis in order], mode=pick(net, "nearest", "linear"))]
