@@ -1,5 +1,6 @@
 """Rewrites the forms of quantised ops that the C++ kernels lack, or have a faster way for."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -88,15 +89,41 @@ def int16_arithmetic_in_words(b: Builder, op: QuantisedBinary, first: Value, sec
     return quantised.requantize(b, b.apply("sub" if op.subtract else "add", x, y), None, common.scale, 2.0**-shift, to)
 
 
+def _every(dtype: np.dtype) -> np.ndarray:
+    return (np.arange(256) + np.iinfo(dtype).min).astype(dtype)
+
+
 @rule(QuantisedBinary)
 def arithmetic_with_one_number(b: Builder, op: QuantisedBinary, *operands: Value) -> Value | None:
     numbers = [x.data.reshape(()) if x.data is not None and x.data.size == 1 else None for x in operands]
     if operands[0].dtype not in BYTES or (numbers[0] is None) == (numbers[1] is None):
         return None
     x = operands[0] if numbers[0] is None else operands[1]
-    every = (np.arange(256) + np.iinfo(x.dtype).min).astype(x.dtype)
-    table = op.function()(*(every if number is None else number for number in numbers), **op.arguments())
+    table = op.function()(*(_every(x.dtype) if number is None else number for number in numbers), **op.arguments())
     return b.add(ops.Lookup(), x, b.constant(table))
+
+
+def _as_function(x: Value) -> tuple[Value, np.ndarray]:
+    """The bytes that `x` is looked up by, or `x` itself, and its value for each of them."""
+    found = made_by(x, ops.Lookup)
+    if found and found[1][0].dtype in BYTES and found[1][1].data is not None:
+        return found[1][0], found[1][1].data
+    return x, _every(x.dtype)
+
+
+@rule(QuantisedBinary)
+def arithmetic_of_one_tensor(b: Rewriter, op: QuantisedBinary, *operands: Value) -> Value | None:
+    """Such as SiLU, where the sigmoid was quantised too."""
+    if operands[0].dtype not in BYTES:
+        return None
+    first, second = ([(x, _every(x.dtype)), _as_function(x)] for x in operands)
+    for (source, left), (other, right) in itertools.product(first, second):
+        if source is other:
+            for x in operands:
+                if x is not source and x.producer:
+                    b.absorb(x.producer)
+            return b.add(ops.Lookup(), source, b.constant(op.function()(left, right, **op.arguments())))
+    return None
 
 
 @rule(ops.Lookup)

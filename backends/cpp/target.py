@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nn2code.backends.cpp import emitters, integer_lowering, lowering, narrow_ops  # noqa: F401
 from nn2code.backends.cpp.emitters.pipeline import plan_pipeline
-from nn2code.backends.cpp.emitters.quantised import plan_arg_max
+from nn2code.backends.cpp.emitters.quantised import plan_byte_kernel
 from nn2code.backends.cpp.folder import manifest_of, new_program, write_sources
 from nn2code.backends.cpp.function import FunctionBody
 from nn2code.backends.cpp.program import Program
@@ -33,7 +33,7 @@ from nn2code.mir.passes import appends, blocks, hoisting, precision, reshapes
 from nn2code.mir.passes.rewriting import Rules
 from nn2code.mir.verifier import verify
 
-HOST_PLANS: list[Plan] = [plan_layer, plan_integer_layer, plan_arg_max, plan_loop]
+HOST_PLANS: list[Plan] = [plan_layer, plan_integer_layer, plan_byte_kernel, plan_loop]
 """For the steps that another target leaves to these kernels."""
 
 

@@ -41,17 +41,18 @@ def dequantize(out: Writer, op: ops.Dequantize, x: Value, scale: Value, zero: Va
 
 @emits(ops.Lookup, overwrites=first_input)
 def lookup(out: Writer, op: ops.Lookup, x: Value, table: Value, y: Value) -> None:
-    if x.dtype in BYTES and y.dtype in BYTES:
-        by_bits = np.roll(_constant(table), 128 if x.dtype == INT8 else 0)
-        out.call("quantised", "look_up_bytes", x, out.array(by_bits.view(UINT8), "table"), y)
-    else:
-        out.call(
-            "quantised_wide",
-            f"look_up<{c_type(x.dtype)}, {c_type(y.dtype)}>",
-            x,
-            out.array(_constant(table), "table"),
-            y,
-        )
+    function = f"look_up<{c_type(x.dtype)}, {c_type(y.dtype)}>"
+    out.call("quantised_wide", function, x, out.array(_constant(table), "table"), y)
+
+
+def _is_of_bytes(step: Step) -> bool:
+    return all(x.dtype in BYTES for x in step.inputs)
+
+
+@emits(ops.Lookup, when=_is_of_bytes, pitched=first_input, overwrites=first_input)
+def lookup_bytes(out: Writer, op: ops.Lookup, x: Value, table: Value, y: Value) -> None:
+    by_bits = np.roll(_constant(table), 128 if x.dtype == INT8 else 0)
+    out.call("quantised", "look_up_bytes", x, out.array(by_bits.view(UINT8), "table"), y)
 
 
 @emits(ops.Requantize)
@@ -102,10 +103,22 @@ def _is_arg_max_of_byte_rows(step: Step) -> bool:
     return x.dtype in BYTES and op == ops.ArgReduce(x.rank - 1, "max") and is_short
 
 
-def plan_arg_max(fuser: Fuser, node: Node) -> Step | None:
-    """Keeps it from the generated loops, which would need two sweeps."""
+def _interleaves_colours(step: Step) -> bool:
+    x = step.inputs[0]
+    return x.dtype in BYTES and x.rank > 2 and x.shape[1] == 3 and step.plan == ops.Transpose((0, *range(2, x.rank), 1))
+
+
+def plan_byte_kernel(fuser: Fuser, node: Node) -> Step | None:
+    """Keeps from the generated loops an ArgMax, for which they need two sweeps, and pixels that they move bytewise."""
     step = Step([node], node.op)
-    return step if isinstance(node.op, ops.ArgReduce) and _is_arg_max_of_byte_rows(step) else None
+    if isinstance(node.op, ops.ArgReduce):
+        return step if _is_arg_max_of_byte_rows(step) else None
+    return step if isinstance(node.op, ops.Transpose) and _interleaves_colours(step) else None
+
+
+@emits(ops.Transpose, when=_interleaves_colours)
+def interleave_colours(out: Writer, op: ops.Transpose, x: Value, y: Value) -> None:
+    out.call("quantised", "interleave_colours", x, y)
 
 
 @emits(ops.ArgReduce, when=_is_arg_max_of_byte_rows)
@@ -118,7 +131,7 @@ def _is_max_of_byte_images(step: Step) -> bool:
     return step.inputs[0].dtype in BYTES and step.plan.kind == "max" and step.inputs[0].rank <= 4
 
 
-@emits(ops.PoolOp, when=_is_max_of_byte_images)
+@emits(ops.PoolOp, when=_is_max_of_byte_images, pitched=first_input)
 def max_pool(out: Writer, op: ops.PoolOp, x: Value, y: Value) -> None:
     out.call("quantised_images", "max_pool_bytes", x, window_text(out, op, op.window), y)
 

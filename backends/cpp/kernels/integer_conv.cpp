@@ -28,9 +28,10 @@ struct IntegerProduct {
   const Rescale& rescale;
   const void* input_end;
   int64_t input_pitch, channels, depth, columns;
-  int64_t first_inner, end_inner;  // the outputs of a line whose windows lie inside it
   int32_t zero;
   bool is_signed, is_pointwise, has_zero_points = true, seldom_saturates = false, uses_i8mm;
+  bool runs_backwards = false;
+  bool joins_taps;  // those of one line of the window are one run
 
   IntegerProduct(const Cpu& cpu, const Tensor& x, int32_t x_zero, const Window& w, int64_t groups, const Rescale& then,
                  const Tensor& result)
@@ -44,12 +45,11 @@ struct IntegerProduct {
         channels(x.columns() / groups),
         depth(channels * w.taps()),
         columns(result.columns() / groups),
-        first_inner(ceil_div(w.before[2], w.stride[2])),
-        end_inner(floor_div(in.width() + w.before[2] - (w.size[2] - 1) * w.dilation[2] - 1, w.stride[2]) + 1),
         zero(x_zero),
         is_signed(x.dtype == int8),
         is_pointwise(w.taps() == 1),
-        uses_i8mm(cpu.has_i8mm) {
+        uses_i8mm(cpu.has_i8mm),
+        joins_taps(w.dilation[2] == 1 && w.stride[2] <= w.size[2]) {
     for (int axis = 0; axis < 3; ++axis)
       is_pointwise &= w.stride[axis] == 1 && w.before[axis] == 0 && in.size[axis] == out.size[axis];
   }
@@ -59,13 +59,41 @@ struct IntegerProduct {
   int64_t padded_columns() const { return (columns + 15) / 16 * 16; }
   int64_t packed_bytes() const { return round_up(padded_columns() * (depth_steps() * 4 + 5), kCacheLine); }
   int64_t strip_bytes(int64_t strip) const {
-    return round_up(depth_steps() * (8 * least(strip, padded_columns()) + 4), kCacheLine);
+    return round_up(depth_steps() * 8 * least(strip, padded_columns()), kCacheLine);
   }
+  int64_t places_bytes() const { return round_up(depth_steps() * 8, kCacheLine); }
   int64_t tile_items() const { return 16 * channels + 32; }
   int64_t winograd_bytes(int64_t strip) const {
-    return 20 * kWinogradTiles * strip * 4 + 16 * (2 * channels * strip + kCacheLine);
+    return 32 * channels + 20 * kWinogradTiles * strip * 4 + 16 * (2 * channels * strip + kCacheLine);
   }
   int64_t row_items() const { return depth_steps() * 4 + 16; }
+
+  // integer_rows.inl says what these mean.
+  int64_t runs() const { return window.size[0] * window.size[1] * (joins_taps ? 1 : window.size[2]); }
+  int64_t run_items() const { return (joins_taps ? window.size[2] : 1) * channels; }
+  bool joins_runs() const { return runs() > 1 && (run_items() % 4 || !channels || uses_i8mm); }
+  // Those that a line of outputs has in common with the one before.
+  int64_t shared_lines() const {
+    return window.size[0] == 1 && window.dilation[1] == 1 ? most(window.size[1] - window.stride[1], 0) : 0;
+  }
+  int64_t line_pixels(int64_t outputs) const {
+    return joins_taps ? (outputs - 1) * window.stride[2] + window.size[2] : outputs;
+  }
+  int64_t line_items(int64_t rows) const { return line_pixels(least(rows, out.width())) * channels; }
+  int64_t shared_runs() const { return runs() / window.size[1] * shared_lines(); }
+  // About what each row adds to a block.
+  int64_t new_items() const {
+    return joins_runs() ? row_items() : (runs() - shared_runs()) * (joins_taps ? window.stride[2] : 1) * channels + 16;
+  }
+  // At most, for a block of up to so many rows.
+  int64_t copied_items(int64_t rows) const {
+    if (is_pointwise) return round_up(rows * depth + kSpareItems, kCacheLine);
+    const int64_t lines = least(ceil_div(rows - 1, out.width()) + 1, out.lines());
+    const int64_t images = least(ceil_div(lines - 1, out.size[1]) + 1, out.batch * out.size[0]);
+    const int64_t copies = most(lines * (runs() - shared_runs()) + images * shared_runs(), least(lines, 2) * runs());
+    return round_up(copies * line_items(rows) + kSpareItems, kCacheLine);
+  }
+  int64_t block_items(int64_t rows) const { return copied_items(rows) + joins_runs() * rows * row_items(); }
 };
 
 struct ProductBlock {
@@ -145,21 +173,22 @@ void pack(const IntegerProduct& p, const uint8_t* matrix, const LooseWeights& lo
 }
 #endif
 
-// How a product is cut into blocks. A thread needs `fixed_bytes`, and `row_bytes` for each row of a block.
+// How a product is cut into blocks. A thread needs `fixed_bytes`, `row_bytes` for each row of a block, and `item_bytes`
+// for each of its items.
 struct Blocking {
   RunBlock run;
-  int64_t rows, most_rows, strip, fixed_bytes, row_bytes, cycles_a_row;
+  int64_t rows, most_rows, strip, fixed_bytes, row_bytes, item_bytes, cycles_a_row;
 };
 
 Blocking direct(const Context& cx, const IntegerProduct& p, int64_t rows) {
   const ProductKernel kernel = NN2CODE_PICK_INTEGERS(cx.cpu, kProductKernel);
   const bool of_bytes = !kernel.of_words || (kernel.of_bytes && p.seldom_saturates && rows > 2);
-  const int64_t item_bytes = of_bytes && !p.uses_i8mm ? 1 : 2;
+  // Few weights are not worth a start for each block, and many would come from memory for each.
   const int64_t most_rows =
-      p.depth * p.columns <= kSmallIntegerWeights
+      p.depth * p.columns <= kSmallIntegerWeights || p.depth * p.columns >= kLargeIntegerWeights
           ? kMostBlockRows
-          : within(kBlockItems / p.row_items() / kFinishedRows * kFinishedRows, kFewestBlockRows, kUsualBlockRows);
-  const int64_t fixed = (kFinishedRows * kWidestStrip + kMostBlockRows) * 4 +
+          : within(kBlockItems / p.new_items() / kFinishedRows * kFinishedRows, kFewestBlockRows, kUsualBlockRows);
+  const int64_t fixed = (kFinishedRows * kWidestStrip + 3 * kMostBlockRows) * 4 + p.places_bytes() +
                         (kernel.of_words || p.uses_i8mm ? p.strip_bytes(kernel.strip) : 0);
   const int64_t cycles = p.padded_columns() * (p.depth * (kernel.of_words ? 2 : 1) + 40) / (6 * kernel.lanes);
   return {of_bytes ? kernel.of_bytes : kernel.of_words,
@@ -167,7 +196,8 @@ Blocking direct(const Context& cx, const IntegerProduct& p, int64_t rows) {
           most_rows,
           kernel.strip,
           fixed,
-          p.row_items() * item_bytes,
+          p.uses_i8mm ? p.row_items() : 0,
+          of_bytes ? 1 : 2,
           cycles + 1};
 }
 
@@ -182,6 +212,7 @@ Blocking winograd_or(const Blocking& direct, const Context& cx, const IntegerPro
           strip,
           p.winograd_bytes(strip),
           p.tile_items() * 2,
+          0,
           6 * p.channels * p.columns / kernel.lanes};
 }
 #endif
@@ -199,17 +230,22 @@ void run_product(Context& cx, const IntegerProduct& p, const Blocking& how, int6
   const bool splits_columns = rows < 48 * sharers && strips >= 2 * sharers;
   const int64_t parts = splits_columns ? sharers : 1;
   const int64_t blocks = round_up(ceil_div(rows, how.most_rows), sharers / parts);
-  const int64_t block_rows = least(round_up(ceil_div(rows, blocks), 6), rows), spare = packs ? p.packed_bytes() : 0;
-  const Workspace workspace = cx.workspace(0, spare + how.fixed_bytes + block_rows * how.row_bytes);
+  // Whole tiles of any height, where that leaves the threads' shares about equal.
+  const int64_t multiple = blocks >= 8 * sharers && how.most_rows % kFinishedRows == 0 ? kFinishedRows : 6;
+  const int64_t block_rows = least(round_up(ceil_div(rows, blocks), multiple), rows),
+                spare = packs ? p.packed_bytes() : 0;
+  const Workspace workspace = cx.workspace(
+      0, spare + how.fixed_bytes + block_rows * how.row_bytes + p.block_items(block_rows) * how.item_bytes);
   // Weights that are packed here are packed once for each task, so a task then takes a whole share of the blocks.
-  const int64_t runs = packs ? sharers / parts : least(blocks, threads > 1 ? 8 * sharers : 1);
+  const int64_t used = ceil_div(rows, block_rows);
+  const int64_t runs = packs ? sharers / parts : least(used, threads > 1 ? 8 * sharers : 1);
   cx.parallel(batches * runs * parts, threads, [&](int64_t task, int thread) {
     const int64_t part = task % parts, run = task / parts % runs;
     ProductBlock block = {};
     locate(task / parts / runs, block, reinterpret_cast<int8_t*>(workspace.own(thread)));
     block.first_column = strips * part / parts * how.strip;
     block.end_column = least(strips * (part + 1) / parts * how.strip, p.columns);
-    for (int64_t i = blocks * run / runs; i < blocks * (run + 1) / runs && i * block_rows < rows; ++i) {
+    for (int64_t i = used * run / runs; i < used * (run + 1) / runs; ++i) {
       block.first_row = i * block_rows;
       block.rows = least(block_rows, rows - block.first_row);
       how.run(p, block, workspace.own(thread) + spare);
@@ -232,6 +268,8 @@ void integer_conv(Context& cx, const Tensor& x, int32_t zero, PackedBytes weight
                   const Rescale& rescale, const Tensor& y) {
   IntegerProduct p(cx.cpu, x, zero, window, groups, rescale, y);
   p.has_zero_points = weights.has_zero_points, p.seldom_saturates = weights.method == IntegerMethod::bytes;
+  // In a loop, a few rows start with the weights that the last trip left in the cache.
+  p.runs_backwards = cx.is_odd_trip && y.rows() <= kFewIntegerRows;
   Blocking how = direct(cx, p, y.rows());
 #ifndef NN2CODE_WITHOUT_WINOGRAD
   if (weights.method == IntegerMethod::winograd) how = winograd_or(how, cx, p);

@@ -4,13 +4,14 @@
 constexpr int kFewestPairedRows = 8;  // to pay for ordering the weights
 
 // For each two rows, and each eight of the depth, eight bytes of one and then of the other.
-inline void pair_rows(const int8_t* rows, int64_t stride, int64_t count, int64_t depth_steps, int8_t* to) {
-  for (; count >= 2; count -= 2, rows += 2 * stride) {
+inline void pair_rows(const int8_t* const* rows, int64_t count, int64_t depth_steps, int8_t* to) {
+  for (; count >= 2; count -= 2, rows += 2) {
+    const int8_t *first = rows[0], *second = rows[1];
     int64_t k = 0;
     for (; k + 2 <= depth_steps; k += 2, to += 16)
-      vst1q_s8(to, vcombine_s8(vld1_s8(rows + 4 * k), vld1_s8(rows + stride + 4 * k)));
+      vst1q_s8(to, vcombine_s8(vld1_s8(first + 4 * k), vld1_s8(second + 4 * k)));
     if (k == depth_steps) continue;
-    const int32_t last[] = {read_word(rows + 4 * k), 0, read_word(rows + stride + 4 * k), 0};
+    const int32_t last[] = {read_word(first + 4 * k), 0, read_word(second + 4 * k), 0};
     store(to, load_bytes(last)), to += 16;
   }
 }

@@ -111,7 +111,7 @@ NN2CODE_INLINE void transform_sums(const int32_t* products, int64_t count, const
 
 template <int V>
 void run_winograd_strip(const IntegerProduct& p, const ProductBlock& block, const int16_t* tiles, int64_t column,
-                        int32_t* products, int8_t* weights) {
+                        const int32_t* places, int32_t* products, int8_t* weights) {
   const int64_t depth_steps = p.channels / 4, place_bytes = depth_steps * 2 * V * kBytes + kCacheLine,
                 stride = p.tile_items();
   Finisher<V> finisher;
@@ -127,12 +127,13 @@ void run_winograd_strip(const IntegerProduct& p, const ProductBlock& block, cons
     nothing[v] = ints(0);
   }
   int32_t *upper = products + 16 * kWinogradTiles * V * kLanes, *lower = upper + 2 * kWinogradTiles * V * kLanes;
+  const int16_t* starts[kWinogradTiles];
   for (int64_t first = 0; first < block.rows; first += kWinogradTiles) {
     const int64_t count = least(kWinogradTiles, block.rows - first);
+    for (int64_t i = 0; i < count; ++i) starts[i] = tiles + (first + i) * stride;
     for (int place = 0; place < 16; ++place) {
-      multiply_rows(tiles + first * stride + place * p.channels, stride, count,
-                    {weights + place * place_bytes, 0, 0, depth_steps}, nothing,
-                    products + place * kWinogradTiles * V * kLanes);
+      Strip strip = {weights + place * place_bytes, 0, 0, depth_steps, places + place * p.channels / kPlaceItems};
+      multiply_rows(starts, count, strip, nothing, products + place * kWinogradTiles * V * kLanes);
     }
     for (int64_t done = 0; done < count;) {
       const TilePlace at = place_of(p, block.first_row + first + done);
@@ -147,12 +148,13 @@ void run_winograd_strip(const IntegerProduct& p, const ProductBlock& block, cons
 }
 
 void run_winograd_block(const IntegerProduct& p, const ProductBlock& block, char* own) {
-  int32_t* products = reinterpret_cast<int32_t*>(own);
+  int32_t *places = reinterpret_cast<int32_t*>(own), *products = places + 8 * p.channels;
+  write_places(Rows<int16_t>{nullptr, 1, 16 * p.channels, 0}, places);
   int8_t* weights = reinterpret_cast<int8_t*>(products + 20 * kWinogradTiles * 2 * kLanes);
   int16_t* tiles = reinterpret_cast<int16_t*>(own + p.winograd_bytes(2 * kLanes));
   with_input_type(p.is_signed, [&](auto byte) { transform_tiles<decltype(byte)>(p, block, tiles); });
   for (int64_t column = block.first_column; column < block.end_column; column += 2 * kLanes) {
     (block.end_column - column > kLanes ? run_winograd_strip<2> : run_winograd_strip<1>)(p, block, tiles, column,
-                                                                                         products, weights);
+                                                                                         places, products, weights);
   }
 }

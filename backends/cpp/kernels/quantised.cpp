@@ -86,9 +86,28 @@ void dequantize(Context& cx, const Tensor& x, const Tensor& scale, const Tensor&
   });
 }
 
+void interleave_colours(Context& cx, const Tensor& x, const Tensor& y) {
+  const int64_t pixels = x.count(2, x.rank);
+  for (int64_t image = 0; image < x.dim(0); ++image) {
+    const uint8_t* planes = x.as<uint8_t>() + 3 * image * pixels;
+    each_part(cx, pixels, 4, [&](int64_t first, int64_t count) {
+      NN2CODE_PICK(cx.cpu.isa, interleave_run)(planes + first, pixels, count,
+                                               y.as<uint8_t>() + 3 * (image * pixels + first));
+    });
+  }
+}
+
 void look_up_bytes(Context& cx, const Tensor& x, const uint8_t* table, const Tensor& y) {
-  each_part(cx, y.size(), 6, [&](int64_t first, int64_t count) {
-    NN2CODE_PICK(cx.cpu.isa, look_up_run)(x.as<uint8_t>() + first, count, table, y.as<uint8_t>() + first);
+  const auto run = NN2CODE_PICK(cx.cpu.isa, look_up_rows);
+  const uint8_t* from = x.as<uint8_t>();
+  const int64_t columns = y.columns();
+  if (x.pitch == columns && y.pitch == columns) {
+    return each_part(cx, y.size(), 6, [&](int64_t first, int64_t count) {
+      run(from + first, 0, 1, count, table, y.as<uint8_t>() + first, 0);
+    });
+  }
+  cx.parallel_ranges(y.rows(), columns * 6 / 16 + 4, [&](int64_t begin, int64_t end, int) {
+    run(from + begin * x.pitch, x.pitch, end - begin, columns, table, y.as<uint8_t>() + begin * y.pitch, y.pitch);
   });
 }
 

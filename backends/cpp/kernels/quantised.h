@@ -10,7 +10,9 @@ namespace NN2CODE_NAMESPACE {
 void quantize(Context& cx, const Tensor& x, const Tensor& scale, const Tensor& zero, bool ties_to_even, int32_t low,
               int32_t high, const Tensor& y);
 void dequantize(Context& cx, const Tensor& x, const Tensor& scale, const Tensor& zero, const Tensor& y);
-// The table is indexed by the bits of a byte.
+// From (batch, 3, ...) to (batch, ..., 3).
+void interleave_colours(Context& cx, const Tensor& x, const Tensor& y);
+// The table is indexed by the bits of a byte. Both tensors may be pitched.
 void look_up_bytes(Context& cx, const Tensor& x, const uint8_t* table, const Tensor& y);
 
 // A function of two tensors. Their values count from `zeros`.

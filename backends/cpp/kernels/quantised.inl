@@ -45,12 +45,26 @@ void dequantize_run(const void* stored, int64_t count, float scale, int32_t zero
   for (; i < count; ++i) y[i] = static_cast<float>(x[i] - zero) * scale;
 }
 
-void look_up_run(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y) {
+void interleave_run(const uint8_t* x, int64_t plane, int64_t count, uint8_t* y) {
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += kLanes)
+    store_triples(y + 3 * i, load(x + i) + (load(x + plane + i) << ints(8)) + (load(x + 2 * plane + i) << ints(16)));
+  for (; i < count; ++i) y[3 * i] = x[i], y[3 * i + 1] = x[plane + i], y[3 * i + 2] = x[2 * plane + i];
+}
+
+void look_up_rows(const uint8_t* x, int64_t x_pitch, int64_t rows, int64_t count, const uint8_t* table, uint8_t* y,
+                  int64_t y_pitch) {
   uint8_t own[256];  // the bytes written might alias the caller's table
   std::memcpy(own, table, sizeof own);
-  int64_t i = 0;
-  for (; i + kBytes <= count; i += kBytes) store(y + i, look_up(load_bytes(x + i), own));
-  for (; i < count; ++i) y[i] = own[x[i]];
+  for (; rows > 0; --rows, x += x_pitch, y += y_pitch) {
+    int64_t i = 0;
+    for (; i + kBytes <= count; i += kBytes) store(y + i, look_up(load_bytes(x + i), own));
+    if (i < count && (rows - 1) * x_pitch + count - i >= kBytes) {
+      store_first(y + i, look_up(load_bytes(x + i), own), static_cast<int>(count - i));
+    } else {
+      for (; i < count; ++i) y[i] = own[x[i]];
+    }
+  }
 }
 
 template <class T>

@@ -9,6 +9,7 @@ constexpr int64_t kBand = 256;
 struct BytePatch {
   const void *first, *end;
   int64_t lines, pixels, line_step, pixel_step;
+  int64_t windows = 1, window_step = 0;  // further ones of the same shape, along the line
 };
 
 }  // namespace
@@ -30,12 +31,12 @@ void write(const Tensor& y, int64_t at, int64_t value) {
   }
 }
 
-// Calls `work(patch, output pixel)` for each window.
+// Calls `work(patch, first output pixel)` for all windows.
 template <class Work>
 void each_patch(Context& cx, const Tensor& x, const Window& w, const Tensor& y, Work work) {
   const Extent in(x), out(y);
   const int64_t item = size_of(x.dtype);
-  const char* end = x.as<char>() + x.bytes();
+  const char* end = x.as<char>() + (most(x.rows() - 1, 0) * x.pitch + x.columns()) * item;
   // The first tap inside the image, and how many are.
   auto inside = [&](int axis, int64_t at, int64_t& count) {
     const int64_t start = w.source(axis, at), step = w.dilation[axis];
@@ -45,12 +46,21 @@ void each_patch(Context& cx, const Tensor& x, const Window& w, const Tensor& y, 
     count = most(least(ceil_div(in.size[axis] - start, step), count) - skipped, 0);
     return count ? start + skipped * step : 0;
   };
+  const int64_t inner_end = least(w.inside_end(2, in.width()), out.width());
   cx.parallel_ranges(
-      out.lines(), out.width() * w.taps() * (y.columns() / 16 + 2), [&](int64_t begin, int64_t last, int) {
-        BytePatch patch = {nullptr, end, 0, 0, w.dilation[1] * in.width() * x.pitch, w.dilation[2] * x.pitch};
+      out.lines(), out.width() * w.taps() * (y.columns() / 32 + 1), [&](int64_t begin, int64_t last, int) {
+        BytePatch patch = {nullptr,
+                           end,
+                           0,
+                           0,
+                           w.dilation[1] * in.width() * x.pitch,
+                           w.dilation[2] * x.pitch,
+                           1,
+                           w.stride[2] * x.pitch};
         for (int64_t line = begin; line < last; ++line) {
           const int64_t source = in.line(line / out.size[1], 0, inside(1, line % out.size[1], patch.lines));
-          for (int64_t column = 0; column < out.width(); ++column) {
+          for (int64_t column = 0; column < out.width(); column += patch.windows) {
+            patch.windows = w.source(2, column) < 0 ? 1 : most(inner_end - column, 1);
             patch.first = x.as<char>() + (source * in.width() + inside(2, column, patch.pixels)) * x.pitch * item;
             work(patch, line * out.width() + column);
           }
@@ -61,17 +71,17 @@ void each_patch(Context& cx, const Tensor& x, const Window& w, const Tensor& y, 
 }  // namespace
 
 void max_pool_bytes(Context& cx, const Tensor& x, const Window& window, const Tensor& y) {
-  const auto kernel = NN2CODE_PICK(cx.cpu.isa, max_of_patch);
+  const auto kernel = NN2CODE_PICK(cx.cpu.isa, max_of_patches);
   const int64_t channels = y.columns();
   each_patch(cx, x, window, y, [&](const BytePatch& patch, int64_t pixel) {
-    kernel(patch, channels, x.dtype == int8, y.as<uint8_t>() + pixel * y.pitch);
+    kernel(patch, channels, x.dtype == int8, y.as<uint8_t>() + pixel * y.pitch, y.pitch);
   });
 }
 
 void quantised_average_pool(Context& cx, const Tensor& x, const Window& window, const Tensor& y) {
   const auto add_up = NN2CODE_PICK(cx.cpu.isa, kSumsOfPatch)[type_number(x)];
   const int64_t channels = y.columns(), item = size_of(x.dtype);
-  each_patch(cx, x, window, y, [&](BytePatch patch, int64_t pixel) {
+  auto average = [&](BytePatch patch, int64_t pixel) {
     const int64_t count = most(patch.lines * patch.pixels, 1);
     alignas(kCacheLine) int32_t sums[kBand];
     for (int64_t first = 0; first < channels;
@@ -85,6 +95,11 @@ void quantised_average_pool(Context& cx, const Tensor& x, const Window& window, 
       }
       for (int64_t c = 0; c < some; ++c) write(y, at + c, (sums[c] + (sums[c] > 0 ? count / 2 : -count / 2)) / count);
     }
+  };
+  each_patch(cx, x, window, y, [&](BytePatch patch, int64_t pixel) {
+    const char* first = static_cast<const char*>(patch.first);
+    for (int64_t i = 0; i < patch.windows; ++i)
+      patch.first = first + i * patch.window_step * item, average(patch, pixel + i);
   });
 }
 

@@ -7,7 +7,7 @@
 
 namespace NN2CODE_NAMESPACE {
 
-// Of 2-D images of bytes.
+// Of 2-D images of bytes, which may be pitched.
 void max_pool_bytes(Context& cx, const Tensor& x, const Window& window, const Tensor& y);
 
 // The rest take int16 too. The average is that of the stored values, and padding does not count.

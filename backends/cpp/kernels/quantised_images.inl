@@ -6,22 +6,59 @@ NN2CODE_INLINE Ints load(const int16_t* p) {
   return load(wide);
 }
 
-void max_of_patch(const BytePatch& patch, int64_t channels, bool is_signed, uint8_t* y) {
-  const uint8_t* x = static_cast<const uint8_t*>(patch.first);
-  const Bytes flip = bytes(is_signed ? 0 : 128);
-  for (int64_t c = 0; c < channels; c += kBytes) {
-    const size_t some = static_cast<size_t>(least(kBytes, channels - c));
-    uint8_t copy[kBytes];
-    Bytes best = bytes(-128);
+// One vector of channels of `Count` neighbouring windows.
+template <int Count>
+NN2CODE_INLINE void max_of_vectors(const BytePatch& patch, const uint8_t* x, Bytes flip, int some, uint8_t* y,
+                                   int64_t pitch) {
+  Bytes best[Count];
+  NN2CODE_UNROLL
+  for (int r = 0; r < Count; ++r) best[r] = bytes(-128);
+  for (int64_t i = 0; i < patch.lines; ++i) {
+    for (int64_t j = 0; j < patch.pixels; ++j) {
+      const uint8_t* from = x + i * patch.line_step + j * patch.pixel_step;
+      NN2CODE_UNROLL
+      for (int r = 0; r < Count; ++r) best[r] = larger(best[r], load_bytes(from + r * patch.window_step) ^ flip);
+    }
+  }
+  NN2CODE_UNROLL
+  for (int r = 0; r < Count; ++r) {
+    some == kBytes ? store(y + r * pitch, best[r] ^ flip) : store_first(y + r * pitch, best[r] ^ flip, some);
+  }
+}
+
+// For where a whole vector would reach beyond the tensor.
+NN2CODE_NOINLINE void max_of_few(const BytePatch& patch, const uint8_t* x, int flip, int some, uint8_t* y) {
+  for (int c = 0; c < some; ++c) {
+    int64_t best = -128;
     for (int64_t i = 0; i < patch.lines; ++i) {
-      for (int64_t j = 0; j < patch.pixels; ++j) {
-        const uint8_t* from = x + i * patch.line_step + j * patch.pixel_step + c;
-        const bool is_safe = static_cast<const uint8_t*>(patch.end) - from >= kBytes;
-        best = larger(best, load_bytes(is_safe ? from : std::memcpy(copy, from, some)) ^ flip);
+      for (int64_t j = 0; j < patch.pixels; ++j)
+        best = most(best, static_cast<int8_t>(x[i * patch.line_step + j * patch.pixel_step + c] ^ flip));
+    }
+    y[c] = static_cast<uint8_t>(best ^ flip);
+  }
+}
+
+void max_of_patches(const BytePatch patch, int64_t channels, bool is_signed, uint8_t* y, int64_t pitch) {
+  constexpr int kAtOnce = 4;
+  const int flip = is_signed ? 0 : 128, some = static_cast<int>(least(kBytes, channels));
+  const int64_t reach =
+      (patch.lines - 1) * patch.line_step + (patch.pixels - 1) * patch.pixel_step + most(channels, kBytes);
+  for (int64_t window = 0; window < patch.windows;) {
+    const uint8_t* x = static_cast<const uint8_t*>(patch.first) + window * patch.window_step;
+    const int64_t room = static_cast<const uint8_t*>(patch.end) - x - reach;
+    const bool takes_several = window + kAtOnce <= patch.windows && room >= (kAtOnce - 1) * patch.window_step;
+    for (int64_t next = 0; next < channels; next += kBytes) {
+      const int64_t c = least(next, channels - some);  // the last vector overlaps the one before
+      uint8_t* to = y + window * pitch + c;
+      if (takes_several) {
+        max_of_vectors<kAtOnce>(patch, x + c, bytes(flip), some, to, pitch);
+      } else if (room >= 0) {
+        max_of_vectors<1>(patch, x + c, bytes(flip), some, to, pitch);
+      } else {
+        max_of_few(patch, x + c, flip, some, to);
       }
     }
-    store(some == kBytes ? y + c : copy, best ^ flip);
-    if (some < kBytes) std::memcpy(y + c, copy, some);
+    window += takes_several ? kAtOnce : 1;
   }
 }
 

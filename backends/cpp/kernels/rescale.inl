@@ -41,7 +41,7 @@ NN2CODE_INLINE void store_rows(uint8_t* y, int64_t pitch, Bytes x, int64_t rows,
 }
 
 template <int V, Rule R>
-NN2CODE_INLINE Bytes rescaled(const int32_t* sums, const Twice (&twice)[V], const int32_t* multipliers,
+NN2CODE_INLINE Bytes rescaled(const Ints (&sums)[4], const Twice (&twice)[V], const int32_t* multipliers,
                               const Narrowing& narrowing) {
   Ints steps[4];
   const auto narrowed = [&]() NN2CODE_INLINE_LAMBDA {
@@ -52,13 +52,13 @@ NN2CODE_INLINE Bytes rescaled(const int32_t* sums, const Twice (&twice)[V], cons
   if constexpr (R == Rule::twice || R == Rule::twice_positive) {
     Ints sureness = ints(-1);
     NN2CODE_UNROLL
-    for (int i = 0; i < 4; ++i) steps[i] = estimate<R == Rule::twice>(load(sums + i * kLanes), twice[i % V], sureness);
+    for (int i = 0; i < 4; ++i) steps[i] = estimate<R == Rule::twice>(sums[i], twice[i % V], sureness);
     if (__builtin_expect(has_no_zero(sureness), 1)) return narrowed();
   }
 #endif
   NN2CODE_UNROLL
   for (int i = 0; i < 4; ++i) {
-    const Ints x = load(sums + i * kLanes);
+    const Ints x = sums[i];
     if constexpr (R == Rule::once) {
       steps[i] = scale(x, reinterpret_cast<const double*>(multipliers) + i % V * kLanes);
     } else if constexpr (R == Rule::even) {
@@ -68,6 +68,13 @@ NN2CODE_INLINE Bytes rescaled(const int32_t* sums, const Twice (&twice)[V], cons
     }
   }
   return narrowed();
+}
+
+template <int V, Rule R>
+NN2CODE_INLINE Bytes rescaled(const int32_t* sums, const Twice (&twice)[V], const int32_t* multipliers,
+                              const Narrowing& narrowing) {
+  const Ints group[4] = {load(sums), load(sums + kLanes), load(sums + 2 * kLanes), load(sums + 3 * kLanes)};
+  return rescaled<V, R>(group, twice, multipliers, narrowing);
 }
 
 template <int V, Rule R>
@@ -96,24 +103,30 @@ void finish_sums(const Finisher<V>& f, const int32_t* sums, int64_t rows, int32_
   }
 }
 
+// Calls `work` with the rule as a constant, unless the result is the sums.
+template <class Work>
+NN2CODE_INLINE void with_rule([[maybe_unused]] Rule rounding, [[maybe_unused]] Work work) {
+#ifndef NN2CODE_WITHOUT_TWICE_POSITIVE
+  if (rounding == Rule::twice_positive) work(std::integral_constant<Rule, Rule::twice_positive>());
+#endif
+#ifndef NN2CODE_WITHOUT_TWICE
+  if (rounding == Rule::twice) work(std::integral_constant<Rule, Rule::twice>());
+#endif
+#ifndef NN2CODE_WITHOUT_EVEN
+  if (rounding == Rule::even) work(std::integral_constant<Rule, Rule::even>());
+#endif
+#ifndef NN2CODE_WITHOUT_ONCE
+  if (rounding == Rule::once) work(std::integral_constant<Rule, Rule::once>());
+#endif
+}
+
 // `at` is the first element written.
 template <int V>
 NN2CODE_INLINE void finish(const Finisher<V>& f, const int32_t* sums, int64_t rows, void* y, int64_t at) {
-  [[maybe_unused]] const Rule rounding = f.rescale->rounding;
-  [[maybe_unused]] uint8_t* out = static_cast<uint8_t*>(y) + at;
-#ifndef NN2CODE_WITHOUT_TWICE_POSITIVE
-  if (rounding == Rule::twice_positive) return finish_bytes<V, Rule::twice_positive>(f, sums, rows, out);
-#endif
-#ifndef NN2CODE_WITHOUT_TWICE
-  if (rounding == Rule::twice) return finish_bytes<V, Rule::twice>(f, sums, rows, out);
-#endif
-#ifndef NN2CODE_WITHOUT_EVEN
-  if (rounding == Rule::even) return finish_bytes<V, Rule::even>(f, sums, rows, out);
-#endif
-#ifndef NN2CODE_WITHOUT_ONCE
-  if (rounding == Rule::once) return finish_bytes<V, Rule::once>(f, sums, rows, out);
-#endif
 #ifndef NN2CODE_WITHOUT_NONE
-  finish_sums(f, sums, rows, static_cast<int32_t*>(y) + at);
+  if (f.rescale->rounding == Rule::none) return finish_sums(f, sums, rows, static_cast<int32_t*>(y) + at);
 #endif
+  with_rule(f.rescale->rounding, [&](auto rule) NN2CODE_INLINE_LAMBDA {
+    finish_bytes<V, decltype(rule)::value>(f, sums, rows, static_cast<uint8_t*>(y) + at);
+  });
 }

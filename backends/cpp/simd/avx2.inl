@@ -174,6 +174,10 @@ NN2CODE_INLINE void store_low_bytes(uint8_t* p, Ints x) {
   const __m128i both = _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1));
   _mm_storel_epi64(reinterpret_cast<__m128i*>(p), both);
 }
+NN2CODE_INLINE void store_triples(uint8_t* p, Ints x) {
+  const __m256i order = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0));
+  write_32(p, _mm256_permutevar8x32_epi32(_mm256_shuffle_epi8(x.v, order), _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 0, 0)));
+}
 
 // Both roundings become one 64-bit offset, which is lower for a negative product; then the high half is shifted.
 // The two halves of each array serve the even and the odd lanes.

@@ -147,6 +147,11 @@ NN2CODE_INLINE Vec from_bits(Ints x) { return {_mm512_castsi512_ps(x.v)}; }
 NN2CODE_INLINE void store_low_bytes(uint8_t* p, Ints x) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(p), _mm512_cvtepi32_epi8(x.v));
 }
+NN2CODE_INLINE void store_triples(uint8_t* p, Ints x) {
+  const __m512i order = _mm512_broadcast_i32x4(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0));
+  const __m512i words = _mm512_set_epi32(0, 0, 0, 0, 14, 13, 12, 10, 9, 8, 6, 5, 4, 2, 1, 0);
+  _mm512_storeu_si512(p, _mm512_permutexvar_epi32(words, _mm512_shuffle_epi8(x.v, order)));
+}
 
 // As for AVX2. The lanes that shift right at all are those whose offset is lower for a negative product.
 struct Twice {
@@ -282,7 +287,14 @@ using DotByte = uint8_t;
 NN2CODE_INLINE Bytes splat_items(const DotByte* p) { return {_mm512_set1_epi32(read_word(p))}; }
 
 #if NN2CODE_DOT_PRODUCT
-NN2CODE_INLINE Ints dot(Ints sum, Bytes a, Bytes b) { return pinned(_mm512_dpbusd_epi32(sum.v, a.v, b.v)); }
+NN2CODE_INLINE Ints dot(Ints sum, Bytes a, Bytes b) {
+#if defined(__GNUC__) && !defined(__clang__) && (!defined(NN2CODE_OWN_FLAGS) || defined(__AVX512VNNI__))
+  __asm__("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sum.v) : "v"(a.v), "v"(b.v));  // GCC would still copy a few sums
+  return sum;
+#else
+  return pinned(_mm512_dpbusd_epi32(sum.v, a.v, b.v));
+#endif
+}
 NN2CODE_INLINE Ints dot(Ints sum, Pairs a, Pairs b) { return pinned(_mm512_dpwssd_epi32(sum.v, a.v, b.v)); }
 using NibbleSum = Ints;
 NN2CODE_INLINE NibbleSum no_nibbles() { return ints(0); }

@@ -25,3 +25,15 @@ NN2CODE_INLINE Ints nearest_step(Vec x) {
   if (kIsa != Isa::simd128) return nearest(x);
   return bits_of(at_least(x, splat(-1024)) + splat(0x1.8p23f)) - bits_of(splat(0x1.8p23f));
 }
+
+// `count` is below `kBytes`.
+template <class Vector>
+NN2CODE_INLINE void store_first(uint8_t* p, Vector x, int count) {
+  if constexpr (kLanes == 16) {
+    store_part<1, 0>(p, x, count);
+  } else if (count < kBytes / 2) {
+    store_part<2, 0>(p, x, count);
+  } else {
+    store_part<2, 0>(p, x), store_part<2, 1>(p + kBytes / 2, x, count - kBytes / 2);
+  }
+}

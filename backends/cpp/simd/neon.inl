@@ -129,6 +129,10 @@ NN2CODE_INLINE void store_low_bytes(uint8_t* p, Ints x) {
   const int32_t word = vget_lane_s32(vreinterpret_s32_s8(vmovn_s16(vcombine_s16(halves, halves))), 0);
   std::memcpy(p, &word, sizeof word);
 }
+NN2CODE_INLINE void store_triples(uint8_t* p, Ints x) {
+  static constexpr uint8_t kOrder[] = {0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0};
+  vst1q_u8(p, vqtbl1q_u8(vreinterpretq_u8_s32(x.v), vld1q_u8(kOrder)));
+}
 
 struct Twice {
   int32x4_t q, before, after;

@@ -208,6 +208,10 @@ NN2CODE_INLINE Vec from_bits(Ints x) { return read<Vec>(&x); }
 NN2CODE_INLINE void store_low_bytes(uint8_t* p, Ints x) {
   for (int i = 0; i < kLanes; ++i) p[i] = static_cast<uint8_t>(x.lane[i]);
 }
+// The three low bytes of each lane, side by side. It may write as far as `store` does.
+NN2CODE_INLINE void store_triples(uint8_t* p, Ints x) {
+  for (int i = 0; i < 3 * kLanes; ++i) p[i] = static_cast<uint8_t>(x.lane[i / 3] >> i % 3 * 8);
+}
 
 // The rule "twice" for a multiplier `q * 2^(e - 31)`. Without `Full`, `e` must be negative, and results below
 // zero may be one too high.

@@ -154,6 +154,9 @@ NN2CODE_INLINE Vec from_bits(Ints x) { return {x.v}; }
 NN2CODE_INLINE void store_low_bytes(uint8_t* p, Ints x) {
   wasm_v128_store32_lane(p, wasm_i8x16_shuffle(x.v, x.v, 0, 4, 8, 12, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0), 0);
 }
+NN2CODE_INLINE void store_triples(uint8_t* p, Ints x) {
+  wasm_v128_store(p, wasm_i8x16_shuffle(x.v, x.v, 0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0));
+}
 
 // Lanes cannot be shifted by counts of their own, so shifts are products with powers of two.
 struct Twice {

@@ -1,5 +1,7 @@
 """How a convolution or matrix product of bytes runs, and the memory that each thread needs for it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from nn2code.backends.cpp.integer_packing import signed
@@ -47,12 +49,63 @@ def _product_workspace(node: Node, packs: bool, machine: Machine) -> Dim:
         y.shape[-1] // getattr(op, "groups", 1),
     )
     items, padded = ceil_div(maximum(depth, 1), 4) * 4, ceil_div(columns, PANEL) * PANEL
-    rows = maximum(minimum(tuning.block_items // (items + 16), tuning.usual_block_rows), tuning.fewest_block_rows)
-    rows = tuning.most_block_rows if at_most(depth * columns, tuning.small_integer_weights) else rows
-    sums = (tuning.finished_rows * tuning.widest_strip + tuning.most_block_rows) * 4
-    strip = items * (2 * minimum(padded, tuning.widest_strip) + 1) + 64
+    lines = _Lines.of(node)
+    rows = tuning.block_items // (items + 16 if lines.joins_runs else lines.new_items)
+    rows = maximum(minimum(rows, tuning.usual_block_rows), tuning.fewest_block_rows)
+    is_usual = at_most(tuning.small_integer_weights + 1, depth * columns)
+    is_usual = is_usual and at_most(depth * columns, tuning.large_integer_weights - 1)
+    rows = minimum(rows if is_usual else tuning.most_block_rows, product(y.shape[:-1]))
+    tables = (tuning.finished_rows * tuning.widest_strip + 3 * tuning.most_block_rows) * 4 + 2 * items + 64
+    strip = 2 * items * minimum(padded, tuning.widest_strip) + 64
     packed = padded * (items + 5) + 64 if packs else 0
-    return sums + strip + packed + 2 * minimum(rows, product(y.shape[:-1])) * (items + 16)
+    copied, joined = lines.copied_items(rows) + tuning.spare_items + 64, rows * (items + 16)
+    # Items have up to two bytes. With Arm's i8mm they have one, and are always joined and then paired.
+    has_i8mm = any(each.name == "neon" for each in machine.instruction_sets)
+    block = maximum(2 * (copied + joined * lines.joins_runs), (copied + 2 * joined) * has_i8mm)
+    return tables + strip + packed + block
+
+
+@dataclass(frozen=True)
+class _Lines:
+    """How `kernels/integer_rows.inl` copies a layer's input. `IntegerProduct` has the same sums."""
+
+    channels: Dim
+    runs: Dim = 1
+    shared_runs: Dim = 0
+    run_pixels: Dim = 1
+    step: Dim = 1
+    outputs: tuple[Dim, Dim, Dim] = (1, 1, 1)
+    """Images, lines and pixels."""
+
+    @classmethod
+    def of(cls, node: Node) -> "_Lines":
+        op, weights, y = node.op, node.inputs[1], node.output
+        if not isinstance(op, ops.IntegerConv):
+            return cls(weights.shape[-2], outputs=(1, 1, product(y.shape[:-1])))
+        window, strides, dilations = ((1, 1, *each) for each in (weights.shape[1:-1], op.strides, op.dilations))
+        joins_taps = dilations[-1] == 1 and at_most(strides[-1], window[-1])
+        run_pixels, step = (window[-1], strides[-1]) if joins_taps else (1, 1)
+        runs_a_line = 1 if joins_taps else window[-1]
+        shared = maximum(window[-2] - strides[-2], 0) if product(window[:-2]) == dilations[-2] == 1 else 0
+        *images, height, width = (y.shape[0], 1, *y.shape[1:-1])
+        runs = product(window[:-1]) * runs_a_line
+        return cls(weights.shape[-1], runs, shared * runs_a_line, run_pixels, step, (product(images), height, width))
+
+    @property
+    def joins_runs(self) -> bool:
+        return self.runs != 1 and (self.run_pixels * self.channels % 4 != 0 or self.channels == 0)
+
+    @property
+    def new_items(self) -> Dim:
+        return (self.runs - self.shared_runs) * self.step * self.channels + 16
+
+    def copied_items(self, rows: Dim) -> Dim:
+        images, height, width = self.outputs
+        lines = minimum(ceil_div(rows - 1, maximum(width, 1)) + 1, images * height)
+        images = minimum(ceil_div(lines - 1, maximum(height, 1)) + 1, images)
+        copies = lines * (self.runs - self.shared_runs) + images * self.shared_runs
+        pixels = (minimum(rows, width) - 1) * self.step + self.run_pixels
+        return maximum(copies, minimum(lines, 2) * self.runs) * pixels * self.channels
 
 
 def _tiles(node: Node) -> Dim:
@@ -73,7 +126,7 @@ def _suits_winograd(node: Node, machine: Machine) -> bool:
 def _winograd_workspace(node: Node, machine: Machine) -> Dim:
     tuning, channels = tuning_for(machine), node.inputs[1].shape[-1]
     strip = minimum(channels, 2 * machine.widest)
-    fixed = 20 * tuning.winograd_tiles * strip * 4 + 16 * (2 * channels * strip + 64)
+    fixed = 32 * channels + 20 * tuning.winograd_tiles * strip * 4 + 16 * (2 * channels * strip + 64)
     return fixed + minimum(_tiles(node), tuning.most_winograd_tiles) * (16 * channels + 32) * 2
 
 

@@ -1,7 +1,6 @@
 """The integer kernels give LiteRT's reference results to the bit, on every instruction set."""
 
 import shutil
-import subprocess
 from pathlib import Path
 
 import corpus
@@ -9,14 +8,12 @@ import instruction_sets
 import numpy as np
 import pytest
 import tflite_models
+from exact_programs import SUPPORT, check_program
 from tflite_scenarios import SCENARIOS
 
 import nn2code
 from nn2code.backends.cpp import build
-from nn2code.backends.cpp.arguments import DTYPE_NUMBERS
-from nn2code.backends.manifest import Manifest
 
-SUPPORT = Path(tflite_models.__file__).parent
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
 
 
@@ -41,25 +38,6 @@ def test_each_instruction_set_of_this_processor(seed, isa, tmp_path, monkeypatch
     monkeypatch.setenv("NN2CODE_ISA", isa)
     for threads in (1, 2, 3):
         corpus.assert_matches(nn2code.load(folder, threads=threads)(inputs), want, 0, 0)
-
-
-def check_program(problem, toolchain, launchers=((),)):
-    folder, inputs, want = problem
-    sources = [
-        *build.model_sources(folder, Manifest.read(folder)),
-        Path(shutil.copy(SUPPORT / "run_model.cpp", folder)),
-    ]
-    program = build.link(build.compile_all(sources, toolchain), toolchain)
-    with open(folder / "in", "wb") as file:
-        file.write(np.int64([len(want), *(array.nbytes for array in want.values())]).tobytes())
-        for x in inputs.values():
-            file.write(np.int64([DTYPE_NUMBERS[x.dtype.name], x.ndim, *x.shape, x.nbytes]).tobytes() + x.tobytes())
-    for launcher in launchers:
-        for threads in "13":
-            subprocess.run([*launcher, program, "model.weights", "in", "results", threads], cwd=folder, check=True)
-            with open(folder / "results", "rb") as file:
-                got = {name: np.fromfile(file, y.dtype, y.size).reshape(y.shape) for name, y in want.items()}
-            corpus.assert_matches(got, want, 0, 0)
 
 
 @pytest.fixture(scope="module")
