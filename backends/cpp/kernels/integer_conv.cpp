@@ -103,6 +103,12 @@ struct ProductBlock {
   int64_t first_row, rows, first_column, end_column;
 };
 
+// Weights that are only known at run time: element (k, column) of a matrix lies at these strides.
+struct LooseWeights {
+  const Tensor& zeros;
+  int64_t depth_stride, column_stride, zeros_a_batch;
+};
+
 using RunBlock = void (*)(const IntegerProduct&, const ProductBlock&, char* own);
 
 struct ProductKernel {
@@ -144,34 +150,6 @@ struct DepthwiseKernel {
 
 namespace NN2CODE_NAMESPACE {
 namespace {
-
-#ifndef NN2CODE_WITHOUT_RUN_TIME_WEIGHTS
-// Weights that are only known at run time: element (k, column) of batch `i` lies at `matrix(i)` plus the strides.
-struct LooseWeights {
-  const Tensor& zeros;
-  int64_t depth_stride, column_stride, zeros_a_batch;
-};
-
-void pack(const IntegerProduct& p, const uint8_t* matrix, const LooseWeights& loose, int64_t batch, int8_t* to) {
-  const int64_t depth_steps = p.depth_steps(), padded = p.padded_columns();
-  const int flip = loose.zeros.dtype == uint8 ? 128 : 0;
-  for (int64_t column = 0; column < padded; ++column) {
-    const int64_t real = least(column, p.columns - 1);
-    const int8_t zero = static_cast<int8_t>(
-        loose.zeros.as<uint8_t>()[loose.zeros.size() > 1 ? batch * loose.zeros_a_batch + real : 0] ^ flip);
-    const uint8_t* from = matrix + real * loose.column_stride;
-    int8_t* lane = to + column / 16 * depth_steps * 64 + column % 16 * 4;
-    int32_t sum = 0;
-    for (int64_t k = 0; k < 4 * depth_steps; ++k) {
-      const int8_t weight = k < p.depth ? static_cast<int8_t>(from[k * loose.depth_stride] ^ flip) : zero;
-      lane[(k >> 2) * 64 + (k & 3)] = weight;
-      sum += weight - zero;
-    }
-    std::memcpy(to + (padded * depth_steps + column) * 4, &sum, sizeof sum);
-    to[padded * (depth_steps + 1) * 4 + column] = zero;
-  }
-}
-#endif
 
 // How a product is cut into blocks. A thread needs `fixed_bytes`, `row_bytes` for each row of a block, and `item_bytes`
 // for each of its items.
@@ -290,7 +268,8 @@ void integer_conv(Context& cx, const Tensor& x, int32_t zero, const Tensor& weig
                   const Window& window, int64_t groups, const Rescale& rescale, const Tensor& y) {
   const IntegerProduct p(cx.cpu, x, zero, window, groups, rescale, y);
   run_product(cx, p, direct(cx, p, y.rows()), groups, true, [&](int64_t group, ProductBlock& block, int8_t* spare) {
-    pack(p, weights.as<uint8_t>() + group * p.columns * p.depth, {zeros, 1, p.depth, p.columns}, group, spare);
+    NN2CODE_PICK_INTEGERS(cx.cpu, pack_weights)(p, weights.as<uint8_t>() + group * p.columns * p.depth,
+                                                {zeros, 1, p.depth, p.columns}, group, spare);
     block.input = x.as<char>() + group * p.channels, block.weights = spare;
     block.group = group, block.output = group * p.columns;
   });
@@ -307,7 +286,8 @@ void integer_matmul(Context& cx, const Tensor& a, int32_t zero, const Strided& b
   run_product(cx, p, direct(cx, p, rows), y.count(0, axes), true,
               [&](int64_t batch, ProductBlock& block, int8_t* spare) {
                 const uint8_t* matrix = reinterpret_cast<const uint8_t*>(b.data) + b.offset(batch, axes, grid);
-                pack(p, matrix, {zeros, b.strides[axes], b.strides[axes + 1], 0}, batch, spare);
+                NN2CODE_PICK_INTEGERS(cx.cpu, pack_weights)(p, matrix, {zeros, b.strides[axes], b.strides[axes + 1], 0},
+                                                            batch, spare);
                 block.input = left.data + left.offset(batch, axes, grid), block.weights = spare,
                 block.output = batch * rows * y.pitch;
               });

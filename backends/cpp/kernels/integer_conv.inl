@@ -4,6 +4,9 @@
 #include "integer_product.inl"
 // clang-format on
 
+#ifndef NN2CODE_WITHOUT_RUN_TIME_WEIGHTS
+#include "integer_packing.inl"
+#endif
 #ifndef NN2CODE_WITHOUT_DEPTHWISE
 #include "integer_depthwise.inl"
 #endif

@@ -107,15 +107,15 @@ NN2CODE_NOINLINE void multiply_rows(const Item* const* rows, int64_t count, Stri
 
 // The same for the whole tiles among the first `end` rows, which are rescaled while their sums are in registers. Gives
 // how many rows that was. `row_sums` is null unless the weights have zero points.
-template <Rule Rounding, int V, class Item>
+template <Rule Rounding, int V, class Item, class Result>
 NN2CODE_NOINLINE int64_t finish_tiles(const Item* const* rows, int64_t end, Strip& weights, const Ints (&start)[V],
                                       const int32_t* row_sums, const Ints (&zeros)[V], const Finisher<V>& f,
-                                      uint8_t* y) {
-  constexpr int R = kRowsOfTile<V, Item>, kRows = 4 / V;
+                                      Result* y) {
+  constexpr int R = kRowsOfTile<V, Item>;
   Strip strip = weights;
-  const Narrowing narrowing = prepare_narrowing(f.rescale->bounds, f.is_signed);
+  [[maybe_unused]] const Narrowing narrowing = prepare_narrowing(f.rescale->bounds, f.is_signed);
   const int64_t pitch = f.pitch;
-  const int columns = f.columns;
+  [[maybe_unused]] const int columns = f.columns;
   int64_t row = 0;
   for (; row + R <= end; row += R) {
     Ints sums[R][V];
@@ -125,12 +125,19 @@ NN2CODE_NOINLINE int64_t finish_tiles(const Item* const* rows, int64_t end, Stri
       for (int i = 0; i < R * V; ++i)
         sums[i / V][i % V] = sums[i / V][i % V] - ints(row_sums[row + i / V]) * zeros[i % V];
     }
-    NN2CODE_UNROLL
-    for (int r = 0; r < R; r += kRows, y += kRows * pitch) {
-      Ints group[4];
+    if constexpr (Rounding == Rule::none) {
       NN2CODE_UNROLL
-      for (int i = 0; i < 4; ++i) group[i] = sums[r + i / V][i % V];
-      store_rows<V>(y, pitch, rescaled<V, Rounding>(group, f.twice, f.multipliers, narrowing), kRows, columns);
+      for (int i = 0; i < R * V; ++i) store(y + i / V * pitch + i % V * kLanes, sums[i / V][i % V]);
+      y += R * pitch;
+    } else {
+      constexpr int kRows = 4 / V;
+      NN2CODE_UNROLL
+      for (int r = 0; r < R; r += kRows, y += kRows * pitch) {
+        Ints group[4];
+        NN2CODE_UNROLL
+        for (int i = 0; i < 4; ++i) group[i] = sums[r + i / V][i % V];
+        store_rows<V>(y, pitch, rescaled<V, Rounding>(group, f.twice, f.multipliers, narrowing), kRows, columns);
+      }
     }
   }
   weights.ahead = strip.ahead;
@@ -243,11 +250,17 @@ NN2CODE_NOINLINE void run_strip(const IntegerProduct& p, const ProductBlock& blo
   }
   int64_t row = 0;
   if constexpr (kFinishesInRegisters) {
+    const int64_t at = block.output + block.first_row * p.y.pitch + column;
+    const int32_t* row_sums = p.has_zero_points ? scratch.row_sums : nullptr;
     with_rule(p.rescale.rounding, [&](auto rule) {
-      uint8_t* y = p.y.as<uint8_t>() + block.output + block.first_row * p.y.pitch + column;
-      const int32_t* row_sums = p.has_zero_points ? scratch.row_sums : nullptr;
-      row = finish_tiles<decltype(rule)::value>(rows.starts, block.rows, strip, start, row_sums, zeros, finisher, y);
+      row = finish_tiles<decltype(rule)::value>(rows.starts, block.rows, strip, start, row_sums, zeros, finisher,
+                                                p.y.as<uint8_t>() + at);
     });
+#ifndef NN2CODE_WITHOUT_NONE
+    if (p.rescale.rounding == Rule::none && finisher.columns == V * kLanes)
+      row = finish_tiles<Rule::none>(rows.starts, block.rows, strip, start, row_sums, zeros, finisher,
+                                     p.y.as<int32_t>() + at);
+#endif
   }
   for (; row < block.rows; row += kFinishedRows) {
     const int64_t count = least(kFinishedRows, block.rows - row),
