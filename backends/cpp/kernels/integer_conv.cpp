@@ -161,11 +161,12 @@ struct Blocking {
 Blocking direct(const Context& cx, const IntegerProduct& p, int64_t rows) {
   const ProductKernel kernel = NN2CODE_PICK_INTEGERS(cx.cpu, kProductKernel);
   const bool of_bytes = !kernel.of_words || (kernel.of_bytes && p.seldom_saturates && rows > 2);
-  // Few weights are not worth a start for each block, and many would come from memory for each.
-  const int64_t most_rows =
-      p.depth * p.columns <= kSmallIntegerWeights || p.depth * p.columns >= kLargeIntegerWeights
+  // Few weights are not worth a start for each block, and many would come from memory for each. Between those, short
+  // blocks keep the results in the cache from one strip to the next.
+  const int64_t weights = p.depth * p.columns, fitting = kBlockItems / p.new_items() / kFinishedRows * kFinishedRows;
+  const int64_t most_rows = weights <= kSmallIntegerWeights || weights >= kLargeIntegerWeights
           ? kMostBlockRows
-          : within(kBlockItems / p.new_items() / kFinishedRows * kFinishedRows, kFewestBlockRows, kUsualBlockRows);
+          : within(fitting, kFewestBlockRows, p.columns <= kWidestStrip ? kMostBlockRows : kUsualBlockRows);
   const int64_t fixed = (kFinishedRows * kWidestStrip + 3 * kMostBlockRows) * 4 + p.places_bytes() +
                         (kernel.of_words || p.uses_i8mm ? p.strip_bytes(kernel.strip) : 0);
   const int64_t cycles = p.padded_columns() * (p.depth * (kernel.of_words ? 2 : 1) + 40) / (6 * kernel.lanes);
