@@ -98,7 +98,8 @@ def test_requantising_through_floats_is_exact_at_every_step(tmp_path):
     for path, text in library_files(["simd/vectors.h"], "net", MACHINES["wasm"], ()).items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text)
-    source = __file__.replace("test_wasm_kernels.py", "requantise.cpp")
-    call("em++", "-std=c++17", "-O1", *web.COMPILE_FLAGS, "-I.", source, "--no-entry", "-o", "a.wasm", cwd=tmp_path)
+    source = nets.__file__.replace("nets.py", "requantise.cpp")
+    flags = ("-std=c++17", "-O1", "-DSET=simd128", *web.COMPILE_FLAGS)
+    call("em++", *flags, "-I.", source, "--no-entry", "-o", "a.wasm", cwd=tmp_path)
     script = "const { check } = new WebAssembly.Instance(new WebAssembly.Module(fs.readFileSync('a.wasm'))).exports;"
     assert int(call("node", "-p", script + "check()", cwd=tmp_path)) > 1_000_000

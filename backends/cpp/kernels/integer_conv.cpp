@@ -164,11 +164,12 @@ Blocking direct(const Context& cx, const IntegerProduct& p, int64_t rows) {
   // Few weights are not worth a start for each block, and many would come from memory for each. Between those, short
   // blocks keep the results in the cache from one strip to the next.
   const int64_t weights = p.depth * p.columns, fitting = kBlockItems / p.new_items() / kFinishedRows * kFinishedRows;
-  const int64_t most_rows = weights <= kSmallIntegerWeights || weights >= kLargeIntegerWeights
+  const int64_t most_rows =
+      weights <= kSmallIntegerWeights || weights >= kLargeIntegerWeights
           ? kMostBlockRows
           : within(fitting, kFewestBlockRows, p.columns <= kWidestStrip ? kMostBlockRows : kUsualBlockRows);
   const int64_t fixed = (kFinishedRows * kWidestStrip + 3 * kMostBlockRows) * 4 + p.places_bytes() +
-                        (kernel.of_words || p.uses_i8mm ? p.strip_bytes(kernel.strip) : 0);
+                        p.strip_bytes(kernel.of_words || p.uses_i8mm ? kernel.strip : 16);
   const int64_t cycles = p.padded_columns() * (p.depth * (kernel.of_words ? 2 : 1) + 40) / (6 * kernel.lanes);
   return {of_bytes ? kernel.of_bytes : kernel.of_words,
           rows,

@@ -105,12 +105,44 @@ NN2CODE_NOINLINE void multiply_rows(const Item* const* rows, int64_t count, Stri
   for (; count > 0; --count, ++rows, out += V * kLanes) multiply_tile<1>(rows, strip, start, out);
 }
 
-// The same for the whole tiles among the first `end` rows, which are rescaled while their sums are in registers. Gives
-// how many rows that was. `row_sums` is null unless the weights have zero points.
+// One vector of columns would load a row's items for each product. So it takes two steps at once, into two sums: one
+// has each lane's own column, and the other its neighbour's.
+template <class Vector>
+NN2CODE_INLINE void cross_steps(const Strip packed, int8_t* to) {
+  for (int64_t k = 0; k < packed.steps; k += 2, to += 2 * kBytes) {
+    const Vector first = load_bytes(packed.data + k * 64);
+    const Vector second = k + 1 < packed.steps ? load_bytes(packed.data + (k + 1) * 64) : bytes(0);
+    store(to, even_and_odd(first, second)), store(to + kBytes, swapped(even_and_odd(second, first)));
+  }
+}
+
+template <int R, class Item>
+NN2CODE_INLINE void multiply_crossed(const Item* const* rows, const Strip& strip, Ints start, Ints (&sums)[R][1]) {
+  Ints others[R];
+  const Item* a[R];
+  NN2CODE_UNROLL
+  for (int r = 0; r < R; ++r) sums[r][0] = start, others[r] = ints(0), a[r] = rows[r];
+  const int8_t* w = strip.data;
+  int64_t step = 0;
+  do {
+    const Bytes own = load_bytes(w + step * kBytes), other = load_bytes(w + (step + 1) * kBytes);
+    const int64_t k = strip.places[step];
+    NN2CODE_UNROLL
+    for (int r = 0; r < R; ++r) {
+      const auto x = splat_two_steps(a[r] + k);
+      sums[r][0] = dot(sums[r][0], x, own), others[r] = dot(others[r], x, other);
+    }
+  } while ((step += 2) < strip.steps);
+  NN2CODE_UNROLL
+  for (int r = 0; r < R; ++r) sums[r][0] = sums[r][0] + swapped(others[r]);
+}
+
+// Like `multiply_rows`, for the whole tiles among the first `end` rows, which are rescaled while their sums are in
+// registers. Gives how many rows that was. `row_sums` is null unless the weights have zero points.
 template <Rule Rounding, int V, class Item, class Result>
-NN2CODE_NOINLINE int64_t finish_tiles(const Item* const* rows, int64_t end, Strip& weights, const Ints (&start)[V],
-                                      const int32_t* row_sums, const Ints (&zeros)[V], const Finisher<V>& f,
-                                      Result* y) {
+NN2CODE_NOINLINE int64_t finish_tiles(const Item* const* rows, int64_t end, const Strip& weights,
+                                      const Ints (&start)[V], const int32_t* row_sums, const Ints (&zeros)[V],
+                                      const Finisher<V>& f, Result* y) {
   constexpr int R = kRowsOfTile<V, Item>;
   Strip strip = weights;
   [[maybe_unused]] const Narrowing narrowing = prepare_narrowing(f.rescale->bounds, f.is_signed);
@@ -119,7 +151,11 @@ NN2CODE_NOINLINE int64_t finish_tiles(const Item* const* rows, int64_t end, Stri
   int64_t row = 0;
   for (; row + R <= end; row += R) {
     Ints sums[R][V];
-    multiply_tile(rows + row, strip, start, sums);
+    if constexpr (V == 1) {
+      multiply_crossed(rows + row, strip, start[0], sums);
+    } else {
+      multiply_tile(rows + row, strip, start, sums);
+    }
     if (row_sums) {
       NN2CODE_UNROLL
       for (int i = 0; i < R * V; ++i)
@@ -140,7 +176,6 @@ NN2CODE_NOINLINE int64_t finish_tiles(const Item* const* rows, int64_t end, Stri
       }
     }
   }
-  weights.ahead = strip.ahead;
   return row;
 }
 
@@ -252,14 +287,19 @@ NN2CODE_NOINLINE void run_strip(const IntegerProduct& p, const ProductBlock& blo
   if constexpr (kFinishesInRegisters) {
     const int64_t at = block.output + block.first_row * p.y.pitch + column;
     const int32_t* row_sums = p.has_zero_points ? scratch.row_sums : nullptr;
-    with_rule(p.rescale.rounding, [&](auto rule) {
-      row = finish_tiles<decltype(rule)::value>(rows.starts, block.rows, strip, start, row_sums, zeros, finisher,
-                                                p.y.as<uint8_t>() + at);
-    });
+    const auto finish_all = [&](auto rule, auto* y) {
+      Strip own = strip;
+      if constexpr (V == 1) {
+        // Only joined rows may be read a step beyond their end.
+        if (block.rows < kFinishedRows || (rows.run_items % 8 && !p.joins_runs())) return;
+        cross_steps<decltype(splat_items(rows.starts[0]))>(strip, scratch.weights), own.data = scratch.weights;
+      }
+      row = finish_tiles<decltype(rule)::value>(rows.starts, block.rows, own, start, row_sums, zeros, finisher, y + at);
+    };
+    with_rule(p.rescale.rounding, [&](auto rule) { finish_all(rule, p.y.as<uint8_t>()); });
 #ifndef NN2CODE_WITHOUT_NONE
     if (p.rescale.rounding == Rule::none && finisher.columns == V * kLanes)
-      row = finish_tiles<Rule::none>(rows.starts, block.rows, strip, start, row_sums, zeros, finisher,
-                                     p.y.as<int32_t>() + at);
+      finish_all(std::integral_constant<Rule, Rule::none>(), p.y.as<int32_t>());
 #endif
   }
   for (; row < block.rows; row += kFinishedRows) {
@@ -311,7 +351,8 @@ void run_block(const IntegerProduct& p, const ProductBlock& block, char* own) {
   scratch.weights = reinterpret_cast<int8_t*>(scratch.places) + p.places_bytes();
   scratch.advance = least(ceil_div(kProductVectors * kBytes * kByteRows, block.rows), kCacheLine);
   const bool copies_weights = !NN2CODE_DOT_PRODUCT || p.uses_i8mm;
-  Item* items = reinterpret_cast<Item*>(scratch.weights + copies_weights * p.strip_bytes(kProductVectors * kLanes));
+  Item* items =
+      reinterpret_cast<Item*>(scratch.weights + p.strip_bytes(copies_weights ? kProductVectors * kLanes : 16));
   Rows<Item> rows = {};
   with_input_type(p.is_signed, [&](auto byte) {
     rows = lay_out_rows<Item, decltype(byte)>(p, block, starts, items);

@@ -49,31 +49,36 @@ NN2CODE_INLINE void fill_run(Bytes padding, int64_t count, Item* to) {
   for (int64_t i = 0; i < count; i += kBytes / sizeof(Item)) store(to + i, padding);
 }
 
-// The pixels that some neighbouring outputs take from each line: `low` up to `high` of them lie inside it.
-struct Span {
-  int64_t first, step, low, high, pixels;
-};
-
-NN2CODE_INLINE Span span_of(const IntegerProduct& p, int64_t column, int64_t count, int64_t tap) {
-  const int64_t first = p.window.source(2, column, tap), room = p.in.width() - first, pixels = p.line_pixels(count);
+// Copies what one tap of `outputs` neighbours from `column` on takes from `count` lines, to places that are `apart`.
+// The first of the lines is `top` of plane `deep`.
+template <class Item, class T>
+NN2CODE_NOINLINE void copy_lines(const IntegerProduct& p, const T* image, int64_t deep, int64_t top, int64_t count,
+                                 int64_t column, int64_t outputs, int64_t tap, const Item* blank, Item* to,
+                                 int64_t apart) {
+  const Bytes padding = load_bytes(blank);
+  const T* end = static_cast<const T*>(p.input_end);
+  const int64_t channels = p.channels, pitch = p.input_pitch, width = p.in.width(), down = p.window.dilation[1];
+  const int64_t first = p.window.source(2, column, tap), pixels = p.line_pixels(outputs);
+  // Pixels `low` up to `high` lie inside a line.
   const int64_t step = p.joins_taps ? 1 : p.window.stride[2];
   const int64_t low = within(step == 1 ? -first : ceil_div(-first, step), 0, pixels);
-  return {first, step, low, within(step == 1 ? room : ceil_div(room, step), low, pixels), pixels};
-}
-
-// `line` is null in the padding.
-template <class Item, class T>
-NN2CODE_INLINE void copy_line(const T* line, const Span span, int64_t channels, int64_t pitch, const T* end,
-                              Bytes padding, Item* to) {
-  if (!line || span.low == span.high) return fill_run(padding, span.pixels * channels, to);
-  const T* from = line + (span.first + span.low * span.step) * pitch;
-  fill_run(padding, span.low * channels, to);
-  if (span.step * pitch == channels) {
-    copy_run(from, (span.high - span.low) * channels, end, to + span.low * channels);
-  } else {
-    copy_runs(from, span.step * pitch, span.high - span.low, channels, end, to + span.low * channels);
+  const int64_t high = within(step == 1 ? width - first : ceil_div(width - first, step), low, pixels);
+  const int64_t height = low < high && p.in.holds(0, deep) ? p.in.size[1] : 0;
+  const int64_t start = (deep * height * width + first + low * step) * pitch;
+  for (int64_t line = top; count > 0; --count, line += down, to += apart) {
+    if (line < 0 || line >= height) {
+      fill_run(padding, pixels * channels, to);
+      continue;
+    }
+    const T* from = image + (start + line * width * pitch);
+    fill_run(padding, low * channels, to);
+    if (step * pitch == channels) {
+      copy_run(from, (high - low) * channels, end, to + low * channels);
+    } else {
+      copy_runs(from, step * pitch, high - low, channels, end, to + low * channels);
+    }
+    fill_run(padding, (pixels - high) * channels, to + high * channels);
   }
-  fill_run(padding, (span.pixels - span.high) * channels, to + span.high * channels);
 }
 
 // A row's items are `runs` runs of `run_items`, which are `apart`, from its start on.
@@ -94,18 +99,45 @@ NN2CODE_INLINE void write_places(const Rows<Item> rows, int32_t* places) {
   }
 }
 
+// Rows that are evenly spaced. Their starts are written eight at once, so that compilers use vectors.
+struct Spacing {
+  int64_t offsets[8];
+
+  NN2CODE_INLINE explicit Spacing(int64_t step) {
+    for (int i = 0; i < 8; ++i) offsets[i] = i * step;
+  }
+
+  template <class Item>
+  NN2CODE_INLINE void write(const Item* first, int64_t count, const Item** starts) const {
+    int64_t r = 0;
+    for (; r + 8 <= count; r += 8) {
+      for (int i = 0; i < 8; ++i) starts[r + i] = first + r * offsets[1] + offsets[i];
+    }
+    for (; r < count; ++r) starts[r] = first + r * offsets[1];
+  }
+};
+
 // Puts each row's runs side by side, for where a step of the product would straddle two.
 template <class Item>
 NN2CODE_NOINLINE void join_runs(const Rows<Item> rows, int64_t count, const Item** starts, int64_t stride, Item* to) {
   constexpr int64_t kAtOnce = 16;
-  for (int64_t run = 0; run < rows.runs; ++run) {
+  int64_t run = 0;
+  for (; rows.run_items <= kAtOnce && run + 3 <= rows.runs; run += 3) {
+    for (int64_t r = 0; r < count; ++r) {
+      const Item* from = starts[r] + run * rows.apart;
+      Item* part = to + r * stride + run * rows.run_items;
+      NN2CODE_UNROLL
+      for (int i = 0; i < 3; ++i) std::memcpy(part + i * rows.run_items, from + i * rows.apart, kAtOnce * sizeof(Item));
+    }
+  }
+  for (; run < rows.runs; ++run) {
     for (int64_t i = 0; i < rows.run_items; i += kAtOnce) {
       const int64_t offset = run * rows.apart + i;
       Item* part = to + run * rows.run_items + i;
       for (int64_t r = 0; r < count; ++r) std::memcpy(part + r * stride, starts[r] + offset, kAtOnce * sizeof(Item));
     }
   }
-  for (int64_t r = 0; r < count; ++r) starts[r] = to + r * stride;
+  Spacing(stride).write(to, count, starts);
 }
 
 template <class Item, class T>
@@ -114,47 +146,42 @@ void lay_out_pixels(const IntegerProduct& p, const ProductBlock& block, const It
   const T *x = static_cast<const T*>(block.input) + block.first_row * pitch, *end = static_cast<const T*>(p.input_end);
   const bool stays = std::is_same_v<T, Item> && p.depth == 4 * p.depth_steps(), is_dense = pitch == p.depth;
   if (!stays) copy_runs(x, pitch, is_dense ? 1 : count, is_dense ? count * pitch : p.depth, end, to);
-  const Item* row = stays ? reinterpret_cast<const Item*>(x) : to;
-  for (int64_t r = 0, stride = stays ? pitch : p.depth; r < count; ++r) starts[r] = row + r * stride;
+  Spacing(stays ? pitch : p.depth).write(stays ? reinterpret_cast<const Item*>(x) : to, count, starts);
 }
 
 template <class Item, class T>
 void lay_out_lines(const IntegerProduct& p, const ProductBlock& block, const Item** starts, Item* to) {
-  const Window w = p.window;  // the items written might alias `p`
-  const Extent in = p.in, out = p.out;
-  const T *x = static_cast<const T*>(block.input), *end = static_cast<const T*>(p.input_end);
-  const int64_t channels = p.channels, pitch = p.input_pitch, line_items = p.line_items(block.rows);
-  const int64_t taps = p.joins_taps ? 1 : w.size[2], row_step = (p.joins_taps ? w.stride[2] : 1) * channels;
-  const bool takes_whole_lines = out.width() <= block.rows;
-  const int64_t shared_lines = takes_whole_lines ? p.shared_lines() : 0, runs = p.runs();
-  Item padding_items[kBytes / sizeof(Item)];
-  for (Item& item : padding_items) item = static_cast<Item>(p.zero + kItemOffset<Item, T>);
-  const Bytes padding = load_bytes(padding_items);
-  const Span whole = span_of(p, 0, out.width(), 0);
+  const Window& w = p.window;
+  const int64_t width = p.out.width(), height = p.out.size[1], line_items = p.line_items(block.rows);
+  const int64_t taps = p.joins_taps ? 1 : w.size[2], row_step = (p.joins_taps ? w.stride[2] : 1) * p.channels;
+  const bool takes_whole_lines = width <= block.rows, takes_bands = takes_whole_lines && p.shared_lines();
+  const Spacing spacing(row_step);
+  Item padding[kBytes / sizeof(Item)];
+  for (Item& item : padding) item = static_cast<Item>(p.zero + kItemOffset<Item, T>);
 
-  const int64_t line = block.first_row / out.width(), plane = line / out.size[1];
-  int64_t column = block.first_row % out.width(), y = line % out.size[1], z = plane % out.size[0];
-  int64_t image = plane / out.size[0], kept = 0;
-  for (int64_t left = block.rows; left > 0; column = 0) {
-    const int64_t some = least(left, out.width() - column), skipped = takes_whole_lines ? column : 0;
-    for (int64_t i = 0; i < w.size[0]; ++i) {
-      for (int64_t j = kept; j < w.size[1]; ++j) {
-        const int64_t deep = w.source(0, z, i), down = w.source(1, y, j);
-        const bool is_inside = in.holds(0, deep) && in.holds(1, down);
-        const T* from = is_inside ? x + in.line(image, deep, down) * in.width() * pitch : nullptr;
-        for (int64_t tap = 0; tap < taps; ++tap, to += line_items) {
-          const Span span = takes_whole_lines && !tap
-                                ? whole
-                                : span_of(p, column - skipped, takes_whole_lines ? out.width() : some, tap);
-          copy_line(from, span, channels, pitch, end, padding, to);
+  const int64_t line = block.first_row / width, plane = line / height;
+  int64_t column = block.first_row % width, y = line % height, z = plane % p.out.size[0], image = plane / p.out.size[0];
+  for (int64_t left = block.rows; left > 0;) {
+    const int64_t band = takes_bands ? least(ceil_div(column + left, width), height - y) : 1;
+    const int64_t lines = (band - 1) * w.stride[1] + w.size[1], first = takes_whole_lines ? 0 : column;
+    const int64_t outputs = takes_whole_lines ? width : least(left, width - column);
+    const T* x = static_cast<const T*>(block.input) + p.in.line(image, 0, 0) * p.in.width() * p.input_pitch;
+    for (int64_t i = 0; i < band; ++i, column = 0) {
+      const int64_t some = least(left, width - column);
+      spacing.write(to + i * w.stride[1] * taps * line_items + (column - first) * row_step, some, starts);
+      starts += some, left -= some;
+    }
+    for (int64_t i = 0; i < w.size[0]; ++i, to += lines * taps * line_items) {
+      // A copy may write beyond its line, so several taps go line by line.
+      for (int64_t j = 0; j < (taps > 1 ? lines : 1); ++j) {
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          copy_lines(p, x, w.source(0, z, i), w.source(1, y, j), taps > 1 ? 1 : lines, first, outputs, tap, padding,
+                     to + (j * taps + tap) * line_items, line_items);
         }
       }
     }
-    const Item* row = to - runs * line_items + skipped * row_step;
-    for (int64_t i = 0; i < some; ++i) starts[i] = row + i * row_step;
-    starts += some, left -= some, kept = shared_lines;
-    if (++y == out.size[1]) y = kept = 0, ++z;
-    if (z == out.size[0]) z = 0, ++image;
+    if ((y += band) == height) y = 0, ++z;
+    if (z == p.out.size[0]) z = 0, ++image;
   }
 }
 

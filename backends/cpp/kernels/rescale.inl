@@ -30,7 +30,7 @@ NN2CODE_INLINE void prepare(Finisher<V>& f, const Rescale& rescale, int64_t chan
 
 template <int V, int Row = 0>
 NN2CODE_INLINE void store_rows(uint8_t* y, int64_t pitch, Bytes x, int64_t rows, int columns) {
-  if (columns == V * kLanes) {
+  if (NN2CODE_LIKELY(columns == V * kLanes)) {
     store_part<4 / V, Row>(y, x);
   } else {
     store_part<4 / V, Row>(y, x, columns);
@@ -48,14 +48,13 @@ NN2CODE_INLINE Bytes rescaled(const Ints (&sums)[4], const Twice (&twice)[V], co
     return R == Rule::twice_positive ? narrow_positive(steps, narrowing.range, narrowing.origin)
                                      : to_bytes(steps, narrowing);
   };
-#ifdef NN2CODE_HAS_SIMD128  // it has no quick way to the exact result
-  if constexpr (R == Rule::twice || R == Rule::twice_positive) {
+  // Only WebAssembly has no quick way to the exact result for positive sums.
+  if constexpr (R == Rule::twice || (R == Rule::twice_positive && kIsa == Isa::simd128)) {
     Ints sureness = ints(-1);
     NN2CODE_UNROLL
     for (int i = 0; i < 4; ++i) steps[i] = estimate<R == Rule::twice>(sums[i], twice[i % V], sureness);
-    if (__builtin_expect(has_no_zero(sureness), 1)) return narrowed();
+    if (NN2CODE_LIKELY(is_sure(sureness))) return narrowed();
   }
-#endif
   NN2CODE_UNROLL
   for (int i = 0; i < 4; ++i) {
     const Ints x = sums[i];

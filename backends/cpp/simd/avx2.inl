@@ -183,6 +183,7 @@ NN2CODE_INLINE void store_triples(uint8_t* p, Ints x) {
 // The two halves of each array serve the even and the odd lanes.
 struct Twice {
   __m256i q[2], offset[2], negative_offset[2], before, after;
+  Vec multiplier, positive_half, negative_half;  // for `estimate`
 };
 NN2CODE_INLINE Twice prepare_twice(Ints q, Ints e) {
   const __m256i zero = _mm256_setzero_si256();
@@ -198,6 +199,9 @@ NN2CODE_INLINE Twice prepare_twice(Ints q, Ints e) {
   }
   m.before = larger(e + ints(1), ints(0)).v;
   m.after = larger(ints(-1) - e, ints(0)).v;
+  m.multiplier = to_floats(q) * from_bits((e + ints(127 - 31 + 16)) << ints(23));
+  const Vec nudge = from_bits(((e + ints(127 + 15)) << ints(23)) & (e >> ints(31))), middle = splat(32768 + 4);
+  m.positive_half = middle + nudge, m.negative_half = middle - nudge;
   return m;
 }
 template <bool Full>
@@ -213,6 +217,18 @@ NN2CODE_INLINE Ints scale(Ints x, const Twice& m) {
     products[odd] = _mm256_add_epi64(products[odd], _mm256_castpd_si256(offset));
   }
   return {_mm256_srav_epi32(_mm256_blend_epi32(_mm256_shuffle_epi32(products[0], 0xf5), products[1], 0xaa), m.after)};
+}
+// In floats, with 16 bits of fraction. They are off by less than 4, so only a fraction below 8 is in doubt. A product
+// that overflows converts to a fraction of 0.
+template <bool Full>
+NN2CODE_INLINE Ints estimate(Ints x, const Twice& m, Ints& sureness) {
+  const Vec half = {_mm256_blendv_ps(m.positive_half.v, m.negative_half.v, from_bits(x).v)};
+  const Ints fixed = nearest(fma(to_floats(x), m.multiplier, half));
+  sureness.v = _mm256_min_epu16(sureness.v, fixed.v);
+  return {_mm256_srai_epi32(fixed.v, 16)};
+}
+NN2CODE_INLINE bool is_sure(Ints x) {
+  return !_mm256_movemask_epi8(_mm256_cmpeq_epi32((x & ints(0xfff8)).v, ints(0).v));
 }
 NN2CODE_INLINE __m128i scale_half(__m128i x, const double* m) {
   const __m256d y = _mm256_mul_pd(_mm256_cvtepi32_pd(x), _mm256_loadu_pd(m));

@@ -156,6 +156,7 @@ NN2CODE_INLINE void store_triples(uint8_t* p, Ints x) {
 // As for AVX2. The lanes that shift right at all are those whose offset is lower for a negative product.
 struct Twice {
   __m512i q[2], offset[2], step[2], before, after;
+  Vec multiplier, positive_half, negative_half;  // for `estimate`
 };
 NN2CODE_INLINE Twice prepare_twice(Ints q, Ints e) {
   const __m512i right = larger(ints(0) - e, ints(0)).v, half = _mm512_set1_epi64(int64_t{1} << 30);
@@ -168,6 +169,9 @@ NN2CODE_INLINE Twice prepare_twice(Ints q, Ints e) {
   }
   m.before = larger(e + ints(1), ints(0)).v;
   m.after = larger(ints(-1) - e, ints(0)).v;
+  m.multiplier = to_floats(q) * from_bits((e + ints(127 - 31 + 16)) << ints(23));
+  const Vec nudge = from_bits(((e + ints(127 + 15)) << ints(23)) & (e >> ints(31))), middle = splat(32768 + 4);
+  m.positive_half = middle + nudge, m.negative_half = middle - nudge;
   return m;
 }
 template <bool Full>
@@ -181,6 +185,14 @@ NN2CODE_INLINE Ints scale(Ints x, const Twice& m) {
   }
   return {_mm512_srav_epi32(_mm512_mask_shuffle_epi32(products[1], 0x5555, products[0], _MM_PERM_DDBB), m.after)};
 }
+template <bool Full>
+NN2CODE_INLINE Ints estimate(Ints x, const Twice& m, Ints& sureness) {
+  const Vec half = {_mm512_mask_blend_ps(_mm512_movepi32_mask(x.v), m.positive_half.v, m.negative_half.v)};
+  const Ints fixed = nearest(fma(to_floats(x), m.multiplier, half));
+  sureness.v = _mm512_min_epu16(sureness.v, fixed.v);
+  return fixed >> ints(16);
+}
+NN2CODE_INLINE bool is_sure(Ints x) { return _mm512_test_epi32_mask(x.v, ints(0xfff8).v) == 0xffff; }
 NN2CODE_INLINE __m256i scale_half(__m256i x, const double* m) {
   const __m512d y = _mm512_mul_pd(_mm512_cvtepi32_pd(x), _mm512_loadu_pd(m));
   const __m512d half = _mm512_or_pd(_mm512_and_pd(y, _mm512_set1_pd(-0.0)), _mm512_set1_pd(kJustBelowHalf));
@@ -294,6 +306,18 @@ NN2CODE_INLINE Ints dot(Ints sum, Bytes a, Bytes b) {
 #else
   return pinned(_mm512_dpbusd_epi32(sum.v, a.v, b.v));
 #endif
+}
+// The items of two steps: the first's in the even lanes, and the second's in the odd ones.
+NN2CODE_INLINE Bytes splat_two_steps(const DotByte* p) {
+  int64_t x;
+  std::memcpy(&x, p, sizeof x);
+  return {_mm512_set1_epi64(x)};
+}
+NN2CODE_INLINE Bytes even_and_odd(Bytes even, Bytes odd) { return {_mm512_mask_blend_epi32(0xaaaa, even.v, odd.v)}; }
+// Swaps each even lane with the next.
+template <class Vector>
+NN2CODE_INLINE Vector swapped(Vector x) {
+  return {_mm512_shuffle_epi32(x.v, _MM_PERM_CDAB)};
 }
 NN2CODE_INLINE Ints dot(Ints sum, Pairs a, Pairs b) { return pinned(_mm512_dpwssd_epi32(sum.v, a.v, b.v)); }
 using NibbleSum = Ints;

@@ -38,6 +38,12 @@
 #define NN2CODE_ROLLED
 #endif
 
+#if defined(__GNUC__) || defined(__clang__)
+#define NN2CODE_LIKELY(condition) __builtin_expect(condition, 1)
+#else
+#define NN2CODE_LIKELY(condition) (condition)
+#endif
+
 // Hides a pointer or counter from the optimiser, which would spend more on setting up a short loop than on running it.
 #ifdef NN2CODE_HAS_ASM
 #define NN2CODE_OPAQUE(value) __asm__ volatile("" : "+r"(value))

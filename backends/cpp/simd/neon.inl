@@ -146,6 +146,11 @@ NN2CODE_INLINE Ints scale(Ints x, const Twice& m) {
   if (Full) y = vsraq_n_s32(y, vandq_s32(y, m.after), 31);  // the shift takes halves up, so negative ones start lower
   return {vrshlq_s32(y, m.after)};
 }
+template <bool Full>
+NN2CODE_INLINE Ints estimate(Ints x, const Twice& m, Ints&) {
+  return scale<Full>(x, m);
+}
+NN2CODE_INLINE bool is_sure(Ints) { return true; }
 NN2CODE_INLINE int32x2_t scale_half(int32x2_t x, const double* m) {
   return vmovn_s64(vcvtaq_s64_f64(vmulq_f64(vcvtq_f64_s64(vmovl_s32(x)), vld1q_f64(m))));
 }

@@ -223,6 +223,13 @@ template <bool Full>
 NN2CODE_INLINE Ints scale(Ints x, const Twice& m) {
   return each_int([&](int i) { return scale_twice(x.lane[i], {m.q.lane[i], m.e.lane[i]}); });
 }
+// The same by a quicker way, for results that will be narrowed to bytes. They hold if `sureness`, which starts with all
+// bits set, `is_sure` afterwards.
+template <bool Full>
+NN2CODE_INLINE Ints estimate(Ints x, const Twice& m, Ints&) {
+  return scale<Full>(x, m);
+}
+NN2CODE_INLINE bool is_sure(Ints) { return true; }
 // The rule "once", for multipliers below one.
 NN2CODE_INLINE Ints scale(Ints x, const double* m) {
   return each_int([&](int i) { return round_away(x.lane[i] * m[i]); });

@@ -205,7 +205,7 @@ NN2CODE_INLINE Ints estimate(Ints x, const Twice& m, Ints& sureness) {
   sureness.v = wasm_u32x4_min(sureness.v, (fixed & ints(0x1ffc)).v);
   return (fixed >> ints(13)) - (bits_of(splat(1536.0f)) >> ints(13));
 }
-NN2CODE_INLINE bool has_no_zero(Ints x) { return wasm_i32x4_all_true(x.v); }
+NN2CODE_INLINE bool is_sure(Ints x) { return wasm_i32x4_all_true(x.v); }
 
 NN2CODE_INLINE v128_t scale_half(v128_t x, const double* m) {
   const v128_t y = wasm_f64x2_mul(wasm_f64x2_convert_low_i32x4(x), wasm_v128_load(m));

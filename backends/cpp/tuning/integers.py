@@ -52,7 +52,9 @@ def _product_workspace(node: Node, packs: bool, machine: Machine) -> Dim:
     lines = _Lines.of(node)
     rows = tuning.block_items // (items + 16 if lines.joins_runs else lines.new_items)
     is_wide = at_most(tuning.widest_strip + 1, columns)
-    rows = maximum(minimum(rows, tuning.usual_block_rows if is_wide else tuning.most_block_rows), tuning.fewest_block_rows)
+    rows = maximum(
+        minimum(rows, tuning.usual_block_rows if is_wide else tuning.most_block_rows), tuning.fewest_block_rows
+    )
     is_usual = at_most(tuning.small_integer_weights + 1, depth * columns)
     is_usual = is_usual and at_most(depth * columns, tuning.large_integer_weights - 1)
     rows = minimum(rows if is_usual else tuning.most_block_rows, product(y.shape[:-1]))

@@ -1,6 +1,7 @@
 """The integer kernels give LiteRT's reference results to the bit, on every instruction set."""
 
 import shutil
+import subprocess
 from pathlib import Path
 
 import corpus
@@ -13,6 +14,8 @@ from tflite_scenarios import SCENARIOS
 
 import nn2code
 from nn2code.backends.cpp import build
+from nn2code.backends.cpp.library import library_files
+from nn2code.backends.machines import INSTRUCTION_SETS, MACHINES
 
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
 
@@ -38,6 +41,18 @@ def test_each_instruction_set_of_this_processor(seed, isa, tmp_path, monkeypatch
     monkeypatch.setenv("NN2CODE_ISA", isa)
     for threads in (1, 2, 3):
         corpus.assert_matches(nn2code.load(folder, threads=threads)(inputs), want, 0, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("isa", [isa for isa in instruction_sets.NATIVE if isa.startswith("avx")])
+def test_requantising_through_floats_is_exact_at_every_step(isa, tmp_path):
+    for path, text in library_files(["simd/vectors.h"], "net", MACHINES[isa], ()).items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text)
+    flags = (f"-DSET={isa}", *(f"-m{feature}" for feature in INSTRUCTION_SETS[isa].features))
+    toolchain = build.Toolchain(build.Toolchain.of_host().compiler, flags)
+    source = Path(shutil.copy(SUPPORT / "requantise.cpp", tmp_path))
+    subprocess.run([build.link(build.compile_all([source], toolchain), toolchain)], check=True)
 
 
 @pytest.fixture(scope="module")

@@ -131,6 +131,7 @@ inline int32_t emulated_maximum(__m512i x) {
 #define _mm512_mask_storeu_epi8 store_some_bytes
 #define _mm256_mask_storeu_epi8 store_some_bytes
 #define _mm_mask_storeu_epi8 store_some_bytes
+#define _MM_PERM_CDAB 0xb1
 #define _MM_PERM_DDBB 0xf5
 #define _mm512_shuffle_epi32 emulated_shuffle
 #define _mm512_mask_shuffle_epi32(kept, mask, x, order) _mm512_mask_mov_epi32(kept, mask, emulated_shuffle(x, order))

@@ -1,11 +1,16 @@
 // Tries the sums on both sides of every step, where an estimate is most likely to be wrong.
+// SET is the name of an instruction set.
 #include "nn2code/simd/vectors.h"
 
 using namespace NN2CODE_NAMESPACE;
-using namespace NN2CODE_NAMESPACE::simd128;
+using namespace NN2CODE_NAMESPACE::SET;
 
 // Gives how many estimates were sure and right, or -1 for any wrong result.
-extern "C" __attribute__((used, export_name("check"))) int check() {
+extern "C"
+#ifdef __wasm__
+    __attribute__((used, export_name("check")))
+#endif
+    int check() {
   int sure = 0;
   uint32_t random = 1;
   for (int trial = 0; trial < 3300; ++trial) {
@@ -20,10 +25,14 @@ extern "C" __attribute__((used, export_name("check"))) int check() {
         Ints sureness = ints(-1);
         const int64_t guess = largest_lane(estimate<true>(ints(x), twice, sureness));
         if (largest_lane(scale<true>(ints(x), twice)) != want) return -1;
-        if (has_no_zero(sureness) && within(guess, -256, 256) != within(want, -256, 256)) return -1;
-        sure += has_no_zero(sureness);
+        if (is_sure(sureness) && within(guess, -256, 256) != within(want, -256, 256)) return -1;
+        sure += is_sure(sureness);
       }
     }
   }
   return sure;
 }
+
+#ifndef __wasm__
+int main() { return check() > 1000000 ? 0 : 1; }
+#endif
