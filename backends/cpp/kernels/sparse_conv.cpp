@@ -7,11 +7,12 @@
 namespace NN2CODE_NAMESPACE {
 namespace {
 
-constexpr int kRowsAhead = 6;
+constexpr int kRowsAhead = 8, kSpareRows = kRowsAhead + 4;
+constexpr float kZeroRow[kSparseColumns] = {};
 
 // Up to 64 channels of one tap, for a block of rows and a few panels.
 struct Piece {
-  const float* const* rows;  // null in the padding, and for `kRowsAhead` more
+  const float* const* rows;  // null in the padding, and for `kSpareRows` more
   int64_t count, first;
   int depth;
   const float* weights;
@@ -28,10 +29,15 @@ struct Piece {
   int64_t ahead_stride, ahead_bytes, ahead_step;
 };
 
+struct SparseTile {
+  int rows;
+  void (*multiply)(const Piece&);
+};
+
 struct SparseKernel {
-  int lanes, fewest_panels, most_panels;
-  uint64_t (*nonzero_bits)(const float* x, int count);
-  void (*multiply[5])(const Piece&);  // from the fewest panels on
+  int fewest_panels, most_panels;
+  uint64_t (*nonzero_bits)(const float* const* row, int count);
+  SparseTile tiles[5];  // from the fewest panels on
 };
 
 [[maybe_unused]] NN2CODE_INLINE int64_t lowest_bit(uint64_t bits) {
@@ -53,8 +59,6 @@ struct SparseKernel {
 namespace NN2CODE_NAMESPACE {
 namespace {
 
-constexpr float kNoBias[kSparseColumns] = {};
-
 class SparseConvolution {
  public:
   SparseConvolution(const Cpu& cpu, const Tensor& x, const Packed& weights, const Window& window,
@@ -72,12 +76,12 @@ class SparseConvolution {
 
   bool is_faster() const {
     constexpr int64_t kFewestRows = 8;
-    if (!kernel_.lanes || panels_ < kernel_.fewest_panels || out_.pixels() < kFewestRows || !x_.size()) return false;
-    // Cycles for one row and channel, as measured on x86.
+    if (!kernel_.most_panels || panels_ < kernel_.fewest_panels || out_.pixels() < kFewestRows || !x_.size())
+      return false;
+    // Beside the dense kernel, as measured on x86: each term costs a little more, and each piece a few terms.
     const int64_t panels = ceil_div(panels_, fewest_groups());
-    const float vectors = static_cast<float>(panels * kPanel / kernel_.lanes);
     const float depth = static_cast<float>(least(piece_depth(panels), x_.columns()));
-    return density() * (0.55f * vectors + 1.4f) + 4 * vectors / depth < 0.52f * vectors;
+    return density(kernel_.tiles[panels - kernel_.fewest_panels].rows) * 1.05f + 7 / depth < 0.95f;
   }
 
   void run(Context& cx) const {
@@ -107,17 +111,22 @@ class SparseConvolution {
   int64_t piece_depth(int64_t panels) const { return panels * kPanel * 64 * 4 * 4 <= cpu_.l1_bytes * 3 ? 64 : 32; }
   int64_t own_bytes() const {
     const int64_t widened = weights_.dtype == float32 ? 0 : 64;
-    return (kSparseRows + widened) * kSparseColumns * 4 + (kSparseRows + kRowsAhead) * 8;
+    return (kSparseRows + kSpareRows + widened) * kSparseColumns * 4 + (kSparseRows + kSpareRows) * 8;
   }
 
-  // The share of values that are not zero, in a sample.
-  float density() const {
-    constexpr int64_t kSamples = 24;
-    const int64_t count = least(64, x_.columns()), places = x_.columns() / count;
+  // The share of channels in which so many neighbours are not all zero, in a sample.
+  float density(int neighbours) const {
+    constexpr int64_t kSamples = 16;
+    const int64_t count = least(64, x_.columns()), places = x_.columns() / count, pixels = in_.pixels();
     size_t found = 0;
     for (int64_t i = 0; i < kSamples; ++i) {
-      const float* values = x_.as<float>() + (in_.pixels() * i / kSamples + i) % in_.pixels() * x_.pitch;
-      found += std::bitset<64>(kernel_.nonzero_bits(values + i * 7 % places * count, static_cast<int>(count))).count();
+      uint64_t bits = 0;
+      for (int64_t r = 0; r < neighbours; ++r) {
+        const int64_t pixel = (pixels * i / kSamples + i + r * window_.stride[2]) % pixels;
+        const float* values = x_.as<float>() + pixel * x_.pitch + i * 7 % places * count;
+        bits |= kernel_.nonzero_bits(&values, static_cast<int>(count));
+      }
+      found += std::bitset<64>(bits).count();
     }
     return static_cast<float>(found) / static_cast<float>(kSamples * count);
   }
@@ -135,7 +144,7 @@ class SparseConvolution {
            ++r, ++at, x += window_.stride[2])
         rows[r] = has_line && in_.holds(2, x) ? x_.as<float>() + (first + x) * x_.pitch : nullptr;
     }
-    for (int r = 0; r < kRowsAhead; ++r) rows[count + r] = nullptr;
+    for (int r = 0; r < kSpareRows; ++r) rows[count + r] = nullptr;
   }
 
   void run_part(int64_t row, int64_t count, int64_t panel, int64_t panels, int64_t next_panel, char* own) const {
@@ -143,12 +152,12 @@ class SparseConvolution {
     const int64_t column = panel * kPanel, channels = x_.columns(), taps = window_.taps(), depth = piece_depth(panels);
     const int64_t row_bytes = kPanel * size_of(weights_.dtype), panel_bytes = taps * channels * row_bytes;
     const char* weights = static_cast<const char*>(weights_.data);
-    float *sums = reinterpret_cast<float*>(own), *widened = sums + kSparseRows * kSparseColumns;
-    const float** rows = reinterpret_cast<const float**>(own + own_bytes()) - (kSparseRows + kRowsAhead);
+    float *sums = reinterpret_cast<float*>(own), *widened = sums + (kSparseRows + kSpareRows) * kSparseColumns;
+    const float** rows = reinterpret_cast<const float**>(own + own_bytes()) - (kSparseRows + kSpareRows);
 
     Piece p = {};
     p.rows = rows, p.count = count;
-    p.start = e.biases ? e.biases + column : kNoBias;
+    p.start = e.biases ? e.biases + column : kZeroRow;
     p.sums = sums;
     p.residual = e.early ? e.early + row * e.residual_pitch + column : nullptr;
     p.columns = least(panels * kPanel, y_.columns() - column);
@@ -173,7 +182,7 @@ class SparseConvolution {
         p.out = is_last ? y_.as<float>() + row * y_.pitch + column : nullptr;
         p.ahead =
             reinterpret_cast<uintptr_t>(is_last ? weights + next_panel * panel_bytes : from + p.depth * row_bytes);
-        kernel_.multiply[panels - kernel_.fewest_panels](p);
+        kernel_.tiles[panels - kernel_.fewest_panels].multiply(p);
         p.start = sums, p.start_pitch = panels * kPanel;
       }
     }

@@ -63,7 +63,8 @@ def choose(node: Node, machine: Machine, *, has_plain_rows: bool = True) -> Choi
 
 def _sparse(method: str, node: Node, machine: Machine, dense_workspace: Dim) -> Choice:
     tuning, widened = tuning_for(machine), 64 * (node.inputs[1].dtype != FLOAT32)
-    own = (tuning.sparse_rows + widened) * tuning.sparse_columns * 4 + (tuning.sparse_rows + 6) * 8
+    rows = tuning.sparse_rows + 12
+    own = (rows + widened) * tuning.sparse_columns * 4 + rows * 8
     return Choice(method, maximum(own, dense_workspace))
 
 
