@@ -57,6 +57,7 @@ def open_network(tmp_path_factory):
     net = nets.Net()
     x = net("Relu", net("Conv", net.input(1, 3, 8, 8, open_axes=(0, 2, 3)), net.filter(19, 3, 3, 3), pads=[1] * 4))
     wide = net("Conv", x, net.filter(33, 19, 3, 3), net.random(33), pads=[1] * 4)
+    net.output(net("Conv", x, net.filter(32, 19, 7, 2), strides=[2, 1], pads=[3, 1, 4, 0]))
     narrow = net("Conv", net("Conv", x, net.filter(19, 1, 3, 3), group=19, pads=[1] * 4), net.filter(7, 19, 1, 1))
     pooled = net("MaxPool", net("Concat", wide, narrow, axis=1), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     grown = net("ConvTranspose", pooled, net.filter(40, 5, 3, 3), strides=[2, 2])

@@ -97,10 +97,16 @@ def winograd_line(net):
     return convolve(net, x, shape, pick(net, 30, 48, 70), window, strides, dilations, ints(net, 0, 3, 2 * rank))[0]
 
 
+def strided_stem(net):
+    k, shape = pick(net, 6, 7, 9), (1, pick(net, 3, 4), *ints(net, 72, 75, 2))
+    x = image(net, *shape[:2], shape[2:])
+    return convolve(net, x, shape, pick(net, 32, 40), [k, k], [2, pick(net, 1, 2)], [1, 1], ints(net, 0, 3, 4))[0]
+
+
 def winograd(net):
-    if pick(net, True, False):
-        return winograd_line(net)
-    k, sizes = pick(net, 3, 3, 5), ints(net, 5, pick(net, 8, 30), 2)
+    if other := pick(net, None, None, None, winograd_line, winograd_line, strided_stem):
+        return other(net)
+    k, sizes = pick(net, 3, 3, 5), ints(net, 9, pick(net, 16, 32), 2)
     shape = (pick(net, 1, 2), pick(net, 16, 23, 40, 71), *sizes)
     x = image(net, *shape[:2], sizes)
     return convolve(net, x, shape, pick(net, 16, 37, 70, 130), [k, k], [1, 1], [1, 1], ints(net, 0, 2, 4))[0]

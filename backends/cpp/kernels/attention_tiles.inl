@@ -91,6 +91,11 @@ class MaskBlock {
   NN2CODE_INLINE Vec at(int64_t key, int v) const {
     return is_shared_ ? splat(data_[key * step_]) : load(data_ + key * step_ + v * kLanes);
   }
+  NN2CODE_INLINE bool is_zero(int64_t keys) const {
+    bool is_zero = is_shared_;
+    for (int64_t key = 0; is_zero && key < keys; ++key) is_zero = data_[key * step_] == 0;
+    return is_zero;
+  }
 
  private:
   bool is_shared_ = true;
@@ -104,10 +109,11 @@ void finish_scores(const Queries& tile, const Scoring& s, int64_t first, int64_t
   bool is_inside = true;
   for (int r = 0; r < tile.count; ++r) is_inside &= tile.first[r] <= first && first + keys <= tile.end[r];
   if (is_inside && !s.masks.data && !s.cap) return;
+  const MaskBlock mask(tile.mask, tile.count, first, keys, width, room);
+  if (is_inside && !s.cap && mask.is_zero(keys)) return;
   float firsts[kTileQueries] = {}, ends[kTileQueries] = {};
   for (int r = 0; r < tile.count; ++r)
     firsts[r] = bound_from(tile.first[r], first), ends[r] = bound_from(tile.end[r], first);
-  const MaskBlock mask(tile.mask, tile.count, first, keys, width, room);
   const MaskBlock outside(tile.outside, tile.count, first, keys, width, room + kAttentionKeys * width);
   for (int v = 0; v * kLanes < width; ++v) {
     const Vec from = load(firsts + v * kLanes), to = load(ends + v * kLanes);

@@ -51,14 +51,15 @@ def best_form(node: Node, machine: Machine) -> Squares | Line | None:
     if not isinstance(op, ops.Conv) or op.groups != 1 or weights.data is None:
         return None
     has_half_products = machine.computes_halves and not machine.dispatches and weights.dtype == FLOAT16
-    if has_half_products or weights.data.shape[-1] < _FEWEST_CHANNELS:
+    if has_half_products or not weights.data.size:
         return None
     costs = _Costs(node)
     direct = costs.direct * (_AFTER_SKIPPING if skips_zeros(node, machine) else 1)
     forms: list[tuple[float, Squares | Line]] = [
         (costs.of_line(axis), _line(node, axis, machine)) for axis in costs.line_axes(op)
     ]
-    if len(costs.window) == 2 and len({*costs.window}) == 1 and {*op.strides, *op.dilations} == {1}:
+    is_square = len(costs.window) == 2 and len({*costs.window}) == 1 and {*op.strides, *op.dilations} == {1}
+    if is_square and costs.channels >= _FEWEST_CHANNELS:
         sides = _PATCH_SIDES.get(costs.window[0], ())
         forms += [(costs.of_squares(side), _squares(node, side, costs.patches(side), machine)) for side in sides]
     cycles, form = min(forms, key=lambda pair: pair[0], default=(math.inf, None))
@@ -90,6 +91,9 @@ class _Costs:
 
     def line_axes(self, op: ops.Conv) -> list[int]:
         axes = [axis for axis, taps in enumerate(self.window) if taps >= 3 and op.strides[axis] == 1]
+        if self.channels < _FEWEST_CHANNELS:  # whole lines must fill the vectors, and the other taps a tile's loop
+            run = self.channels * self.window[-1]
+            axes = [axis for axis in axes if axis < len(self.window) - 1 and run >= 2 * _FEWEST_CHANNELS]
         return [axis for axis in axes if 4 * _LINE_POINTS * self._line_matrix(axis) <= _MOST_SHARED_BYTES]
 
     def of_line(self, axis: int) -> float:
