@@ -5,7 +5,6 @@ import math
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,12 +16,10 @@ _NUMBERED = (
 )
 DTYPE_NUMBERS = {name: number for number, name in enumerate(_NUMBERED) if name != "-"}
 _Sizes = ctypes.POINTER(ctypes.c_int64)
-_NOTHING, _CACHE_LINE = np.empty(0), 64
+_NOTHING, _NO_BYTES, _CACHE_LINE = np.empty(0), memoryview(b""), 64
 _SMALL_INPUT_BYTES = 1 << 14
 """Up to here, copying an array is quicker than asking for its address."""
-_Put = Callable[[Any, np.ndarray], object]
 _Function = Callable[..., int]
-_UNFED = None, None, _NOTHING.__setitem__
 
 
 class CTensor(ctypes.Structure):
@@ -68,25 +65,27 @@ class _Port:
 class _Input(_Port):
     def __init__(self, tensor: CTensor, port: PortInfo) -> None:
         super().__init__(tensor, port)
-        self.is_always_small = None not in port.shape and self._bytes <= _SMALL_INPUT_BYTES
+        self.is_always_small = None not in port.shape and 0 < self._bytes <= _SMALL_INPUT_BYTES
         self._small = _Memory(self._bytes if self.is_always_small else _SMALL_INPUT_BYTES)
+        self.name = port.name
+        self.place = _NO_BYTES
+        """Where the bytes of a small array go. For any other it is empty."""
+        self.accepted: tuple[int, ...] | None = None
+        """The shape that the tensor has now."""
 
-    def resized(self, shape: tuple[int, ...]) -> _Put:
-        """Gives the function that takes `...` and an array of this shape."""
-        self._sizes[:], self._shape, self._bytes = list(shape), shape, math.prod(shape) * self.dtype.itemsize
-        if self._bytes > _SMALL_INPUT_BYTES:
-            return self._point_at
-        self._point_into(self._small)
-        return self._array.__setitem__
+    def resize(self, shape: tuple[int, ...]) -> None:
+        self.accepted = None  # in case of an interruption
+        self._sizes[:], size = list(shape), math.prod(shape) * self.dtype.itemsize
+        self.place = self._small.array([size], np.dtype(np.uint8)).data if size <= _SMALL_INPUT_BYTES else _NO_BYTES
+        self._tensor.data, self.accepted = self._small.address, shape
 
-    def _point_at(self, _: object, array: np.ndarray) -> None:
+    def point_at(self, array: np.ndarray) -> None:
         flags = array.flags
         self._array = array if flags.c_contiguous and flags.aligned else array.copy()
         self._tensor.data = self._array.ctypes.data
 
     def let_go(self) -> None:
-        if self._bytes > _SMALL_INPUT_BYTES:
-            self._array = _NOTHING
+        self._array = _NOTHING
 
 
 class _Output(_Port):
@@ -160,7 +159,8 @@ class _ViewedOutput(_LargeOutput):
             size = math.prod(shape) * self.dtype.itemsize
             self._array = np.ndarray(shape, self.dtype, memoryview((ctypes.c_char * size).from_address(address or 0)))
             self._address, self._viewed = address, shape
-        self._bytes = self._array.nbytes
+        has_grown = lent is not None and self._array.nbytes > lent.size
+        self._bytes = self._array.nbytes * (5 if has_grown else 4) // 4
         return self._array.copy()
 
 
@@ -171,7 +171,7 @@ class Arguments:
         self, signature: SignatureInfo, number: int, run: _Function, model: ctypes.c_void_p, lend: _Function | None
     ) -> None:
         given, wanted = (CTensor * len(signature.inputs))(), (CTensor * len(signature.outputs))()
-        self._inputs = list(map(_Input, given, signature.inputs))
+        self.inputs = list(map(_Input, given, signature.inputs))
         outputs = [
             _output(wanted[i], port, lend and partial(lend, model, i)) for i, port in enumerate(signature.outputs)
         ]
@@ -179,22 +179,19 @@ class Arguments:
         # These are converted once, and not in each call.
         first = ctypes.c_void_p.from_param(model.value), ctypes.c_int32.from_param(number)
         self.run = partial(run, *first, ctypes.byref(given), ctypes.byref(wanted))
-        if preparations or not all(each.is_always_small for each in self._inputs):
-            self.run = partial(_run_with_care, self.run, self._inputs, preparations)
-        self.input_count = len(signature.inputs)
-        self.feeds: list[tuple[str, object, object, _Put]] = [(port.name, *_UNFED) for port in signature.inputs]
-        """Each input's name, its last shape and type, and the function that takes such an array."""
+        if preparations or not all(each.is_always_small for each in self.inputs):
+            self.run = partial(_run_with_care, self.run, self.inputs, preparations)
         self.results = [(port.name, output.take) for port, output in zip(signature.outputs, outputs, strict=True)]
 
     def feed(self, arrays: list[np.ndarray]) -> None:
         """Takes checked arrays."""
-        for number, (array, each) in enumerate(zip(arrays, self._inputs, strict=True)):
-            name, shape, _, put = self.feeds[number]
-            if array.shape != shape:
-                self.feeds[number] = name, *_UNFED  # in case of an interruption
-                put = each.resized(array.shape)
-                self.feeds[number] = name, array.shape, each.dtype, put
-            put(..., array)
+        for array, each in zip(arrays, self.inputs, strict=True):
+            if array.shape != each.accepted:
+                each.resize(array.shape)
+            if each.place:
+                each.place[:] = array.tobytes()
+            else:
+                each.point_at(array)
 
 
 def _run_with_care(run: _Function, inputs: list[_Input], preparations: list[Callable[[], None]]) -> int:

@@ -61,13 +61,16 @@ class LibraryModel(Model):
         """Arrays like the last run's need no further checks. For a small model, each line here counts."""
         arguments = self._arguments[0 if signature is None else self._signature(signature)]
         with self._turn.next() if turns.is_forking else self._turn.lock:
-            for name, shape, dtype, put in arguments.feeds:
-                x = inputs.get(name)
-                if type(x) is not ndarray or x.dtype is not dtype or x.shape != shape:
+            for each in arguments.inputs:
+                x = inputs.get(each.name)
+                if type(x) is not ndarray or x.dtype is not each.dtype or x.shape != each.accepted:
                     break
-                put(..., x)
+                if place := each.place:
+                    place[:] = x.tobytes()
+                else:
+                    each.point_at(x)
             else:
-                if len(inputs) == arguments.input_count:
+                if len(inputs) == len(arguments.inputs):
                     if arguments.run():
                         self._check(1)
                     results = {}

@@ -125,7 +125,7 @@ def is_left_to_the_compiler(terms: Iterable[Term], axis: int) -> bool:
         return False
     if all(term.dtype != FLOAT32 for term in varying):
         return True
-    is_dense = all(term.at.step(axis) == 1 for term in varying if isinstance(term, Load))
+    is_dense = all(term.at.step(axis) in (1, None) for term in varying if isinstance(term, Load))
     return is_dense and any(term.dtype != FLOAT32 and term.dtype.itemsize > 1 for term in varying)
 
 

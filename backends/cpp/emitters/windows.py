@@ -40,7 +40,7 @@ def pool_of_any_type(out: Writer, op: ops.PoolOp, x: Value, y: Value) -> None:
 def pool(out: Writer, op: ops.PoolOp, x: Value, y: Value) -> None:
     if x.shape[-1] == 1 and (op.strides[-1] > 1 or typical(y.shape[-2]) < _LONG_LINE):
         pitch = (y.shape[-2] + 16) * op.strides[-1] + (op.window[-1] - 1) * op.dilations[-1] + 48
-        out.workspace(y.shape[-2] * 4, minimum(product(y.shape[:-2]), 8) * pitch * 4)
+        out.workspace(y.shape[-2] * 4, minimum(product(y.shape[:-2]), 12) * pitch * 4)
         return out.call("pool_planes", "pool_planes", x, pooling_text(out, op), y)
     is_by_axes = pools_by_axes(op, x)
     if is_by_axes:

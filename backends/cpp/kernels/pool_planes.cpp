@@ -4,7 +4,14 @@ namespace NN2CODE_NAMESPACE {
 namespace {
 
 // Each pass takes several lines, since a load must wait long for a store that it only overlaps.
-constexpr int64_t kLinesAtOnce = 8;
+constexpr int64_t kLinesAtOnce = 12;
+
+// The lines of the image that one line of the result takes.
+struct UnderLine {
+  const float* x;
+  int64_t planes, lines;
+  float factor;
+};
 
 struct PlanePooling {
   const Pooling& pooling;

@@ -1,88 +1,90 @@
-// `Count` vectors of results, each over `taps` values that lie `step` apart.
-template <bool Max, int Count, class Lanes>
-NN2CODE_INLINE void combine_taps(Vec (&results)[Count], const float* x, int64_t taps, int64_t step, Lanes lanes) {
+// Takes in `taps` vectors that lie `step` apart.
+template <bool Max, class Lanes>
+NN2CODE_INLINE Vec combine_taps(Vec total, const float* x, int64_t taps, int64_t step, Lanes lanes) {
   auto take = [&](int64_t k) NN2CODE_INLINE_LAMBDA {
-    NN2CODE_UNROLL
-    for (int v = 0; v < Count; ++v) {
-      const Vec tap = load(x + k * step + v * kLanes, lanes);
-      results[v] = Max ? best_of(results[v], tap) : results[v] + tap;
-    }
+    total = Max ? best_of(total, load(x + k * step, lanes)) : total + load(x + k * step, lanes);
   };
   // A loop would cost more than the usual windows do.
-  if (taps == 3) return take(0), take(1), take(2);
-  if (taps == 2) return take(0), take(1);
+  if (taps == 3) return take(0), take(1), take(2), total;
+  if (taps == 2) return take(0), take(1), total;
   for (int64_t k = 0; k < taps; ++k) take(k);
+  return total;
+}
+
+// Combines the lines under each window into its row. Short lines are common, so the innermost loop is over them.
+template <bool Max>
+NN2CODE_NOINLINE void pool_down(const PlanePooling& job, const UnderLine* under, int64_t lines, int64_t count,
+                                float* rows) {
+  const Window& w = job.pooling.window;
+  const int64_t pitch = job.pitch, line_step = w.dilation[1] * job.in.width();
+  const int64_t plane_step = w.dilation[0] * job.in.size[1] * job.in.width();
+  each_vector(count, [&](int64_t i, auto lanes) NN2CODE_INLINE_LAMBDA {
+    for (int64_t line = 0; line < lines; ++line) {
+      const UnderLine from = under[line];
+      Vec total = combine_taps<Max>(splat(Max ? -FLT_MAX : 0.0f), from.x + i, from.lines, line_step, lanes);
+      for (int64_t k = 1; k < from.planes; ++k)
+        total = combine_taps<Max>(total, from.x + k * plane_step + i, from.lines, line_step, lanes);
+      store(rows + line * pitch + i, total, lanes);
+    }
+  });
+}
+
+template <bool Max>
+NN2CODE_NOINLINE void pool_across(const PlanePooling& job, const UnderLine* under, int64_t lines, const float* rows,
+                                  float* y) {
+  const Window& w = job.pooling.window;
+  const int64_t pitch = job.pitch, width = job.out.width(), taps = w.size[2], step = w.dilation[2],
+                stride = w.stride[2];
+  if (stride > 2) {
+    for (int64_t i = 0; i < width; ++i) {
+      for (int64_t line = 0; line < lines; ++line) {
+        const float* x = rows + line * pitch + i * stride;
+        float total = x[0];
+        for (int64_t k = 1; k < taps; ++k)
+          total = Max ? (x[k * step] > total ? x[k * step] : total) : total + x[k * step];
+        y[line * width + i] = Max ? total : total * (job.factors[i] * under[line].factor);
+      }
+    }
+    return;
+  }
+  each_vector(width, [&](int64_t i, auto lanes) NN2CODE_INLINE_LAMBDA {
+    const Vec start = splat(Max ? -FLT_MAX : 0.0f), factors = Max ? start : load(job.factors + i, lanes);
+    for (int64_t line = 0; line < lines; ++line) {
+      const float* x = rows + line * pitch + i * stride;
+      Vec total = combine_taps<Max>(start, x, taps, step, AllLanes());
+      if (stride == 2) total = even_lanes(total, combine_taps<Max>(start, x + kLanes, taps, step, AllLanes()));
+      store(y + line * width + i, Max ? total : total * (factors * splat(under[line].factor)), lanes);
+    }
+  });
 }
 
 // Down into padded `rows`, and then across them.
 template <bool Max>
 void pool_plane_lines(const PlanePooling& job, int64_t begin, int64_t end, float* rows) {
-  const Window w = job.pooling.window;
+  const Pooling pooling = job.pooling;
   const Extent in = job.in, out = job.out;
-  const int64_t pitch = job.pitch, first = within(w.before[2], 0, pitch - kLanes), skipped = most(-w.before[2], 0);
-  const int64_t count = within(in.width() + w.before[2], first, pitch - kLanes) - first,
-                line_step = w.dilation[1] * in.width();
-  const float *const x = job.x, *const across = job.factors;
-  const Vec start = splat(Max ? -FLT_MAX : 0.0f);
-  for (int64_t i = 0; i < least(end - begin, kLinesAtOnce) * pitch; i += kLanes) store(rows + i, start);
+  const int64_t before = pooling.window.before[2], first = within(before, 0, job.pitch - kLanes);
+  const int64_t count = within(in.width() + before, first, job.pitch - kLanes) - first;
+  for (int64_t i = 0; i < least(end - begin, kLinesAtOnce) * job.pitch; i += kLanes)
+    store(rows + i, splat(Max ? -FLT_MAX : 0.0f));
   rows += -first & (kLanes - 1);  // which aligns the stores
-  int64_t plane = begin / out.size[1], at = begin % out.size[1];
-  Pooling::Taps z = job.pooling.taps(0, plane % out.size[0], in.size[0]);
-  int64_t image = plane / out.size[0];
+  int64_t plane = begin / out.size[1], at = begin % out.size[1], image = plane / out.size[0];
+  Pooling::Taps z = pooling.taps(0, plane % out.size[0], in.size[0]);
   for (int64_t top = begin; top < end; top += kLinesAtOnce) {
     const int64_t lines = least(end - top, kLinesAtOnce);
-    float factors[kLinesAtOnce];
+    UnderLine under[kLinesAtOnce];
     for (int64_t line = 0; line < lines; ++line, ++at) {
       if (at == out.size[1]) {
         at = 0, image = ++plane / out.size[0];
-        z = job.pooling.taps(0, plane % out.size[0], in.size[0]);
+        z = pooling.taps(0, plane % out.size[0], in.size[0]);
       }
-      const Pooling::Taps y = job.pooling.taps(1, at, in.size[1]);
-      factors[line] = job.pooling.kind == Pooling::average ? 1 / static_cast<float>(z.counted * y.counted) : 1;
-      const int64_t corner = in.line(image, z.first, y.first) * in.width() + skipped;
-      const int64_t planes = y.count ? z.count : 0, plane_step = w.dilation[0] * in.size[1] * in.width();
-      float* row = rows + line * pitch + first;
-      auto down = [&](int64_t i, auto& results, auto lanes) NN2CODE_INLINE_LAMBDA {
-        if (planes == 1) return combine_taps<Max>(results, x + corner + i, y.count, line_step, lanes);
-        for (int64_t k = 0; k < planes; ++k)
-          combine_taps<Max>(results, x + corner + k * plane_step + i, y.count, line_step, lanes);
-      };
-      int64_t i = 0;
-      for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
-        Vec two[] = {start, start};
-        down(i, two, AllLanes());
-        store(row + i, two[0]), store(row + i + kLanes, two[1]);
-      }
-      for (; i < count; i += kLanes) {
-        const int lanes = static_cast<int>(least(count - i, kLanes));
-        Vec one[] = {start};
-        down(i, one, lanes);
-        store(row + i, one[0], lanes);
-      }
+      const Pooling::Taps y = pooling.taps(1, at, in.size[1]);
+      const bool is_empty = !y.count || !z.count || !count;
+      under[line] = {is_empty ? job.x : job.x + in.line(image, z.first, y.first) * in.width() + most(-before, 0),
+                     is_empty ? 0 : z.count, is_empty ? 0 : y.count,
+                     pooling.kind == Pooling::average ? 1 / static_cast<float>(z.counted * y.counted) : 1};
     }
-    for (int64_t line = 0; line < lines; ++line) {
-      const float* row = rows + line * pitch;
-      float* result = job.y + (top + line) * out.width();
-      auto give = [&](int64_t i, Vec sum) NN2CODE_INLINE_LAMBDA {
-        const int lanes = static_cast<int>(least(out.width() - i, kLanes));
-        if (!Max) sum = sum * (load(across + i, lanes) * splat(factors[line]));
-        lanes == kLanes ? store(result + i, sum) : store(result + i, sum, lanes);
-      };
-      for (int64_t i = 0; w.stride[2] > 2 && i < out.width(); ++i) {
-        const float* taps = row + i * w.stride[2];
-        float total = taps[0];
-        for (int64_t k = 1; k < w.size[2]; ++k) {
-          const float tap = taps[k * w.dilation[2]];
-          total = Max ? (tap > total ? tap : total) : total + tap;
-        }
-        result[i] = Max ? total : total * (across[i] * factors[line]);
-      }
-      for (int64_t i = 0; w.stride[2] <= 2 && i < out.width(); i += w.stride[2] == 1 ? 2 * kLanes : kLanes) {
-        Vec two[] = {start, start};
-        combine_taps<Max>(two, row + i * w.stride[2], w.size[2], w.dilation[2], AllLanes());
-        give(i, w.stride[2] == 1 ? two[0] : even_lanes(two[0], two[1]));
-        if (w.stride[2] == 1 && i + kLanes < out.width()) give(i + kLanes, two[1]);
-      }
-    }
+    pool_down<Max>(job, under, lines, count, rows + first);
+    pool_across<Max>(job, under, lines, rows, job.y + top * out.width());
   }
 }

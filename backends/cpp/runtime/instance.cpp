@@ -46,8 +46,9 @@ void require_type(const char* role, const char* name, DType dtype, const int64_t
 }
 
 bool is_dense(const Tensor& dense, const nn2code_tensor& given, int first_axis = 0) {
+  if (!given.strides) return true;
   const Strided view(dense);
-  for (int axis = first_axis; given.strides && axis < dense.rank; ++axis) {
+  for (int axis = first_axis; axis < dense.rank; ++axis) {
     if (dense.dim(axis) > 1 && given.strides[axis] != view.strides[axis]) return false;
   }
   return true;
@@ -227,8 +228,9 @@ void Instance::run_once(const Signature& signature, const nn2code_tensor* inputs
   for (int i = 0; outputs && i < signature.output_count; ++i) {
     if (outputs[i].shape == edges_[i].shape && outputs[i].data == edges_[i].view) outputs[i].data = nullptr;
     if (!outputs[i].data) continue;
-    const Strided result(outputs_[i]);
-    require_type("output", signature.outputs[i].name, outputs_[i].dtype, result.sizes, result.rank, outputs[i]);
+    int64_t sizes[kMaxRank];
+    for (int axis = 0; axis < outputs_[i].rank; ++axis) sizes[axis] = outputs_[i].dim(axis);
+    require_type("output", signature.outputs[i].name, outputs_[i].dtype, sizes, outputs_[i].rank, outputs[i]);
   }
   for (int i = 0; i < model_.state_count; ++i) {
     const Tensor& next = outputs_[signature.output_count + i];
@@ -288,6 +290,10 @@ char* Instance::offer(const Signature& signature, const nn2code_tensor* outputs,
 
 void Instance::deliver(const Tensor& result, nn2code_tensor& wanted, Edge& edge) {
   if (edge.offered && result.data == edge.offered) return;
+  if (wanted.data && !wanted.strides && result.pitch == result.columns()) {
+    if (result.size()) std::memmove(wanted.data, result.data, static_cast<size_t>(result.bytes()));
+    return;
+  }
   if (wanted.data) return copy(result, as_given(result, wanted));
   for (int axis = 0; axis < result.rank; ++axis) edge.shape[axis] = result.dim(axis);
   edge.view = result.data;
