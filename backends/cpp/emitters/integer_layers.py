@@ -47,9 +47,11 @@ def integer_layer(out: Writer, plan: IntegerLayer, step: Step) -> None:
     choice = choose(plan.node, filters, out.program.machine)
     out.workspace(own=choice.workspace)
     out.program.parts |= {x.dtype.name, "run_time_weights" if filters is None else choice.method} - {"words", "bytes"}
+    out.program.parts |= {"winograd"} if choice.method == "wide_winograd" else set()
 
     if filters is None or zero_points is None:
         operands: list[object] = [weights, zeros]
+        out.program.parts.add("zero_points")
     elif choice.method == "depthwise":
         operands = [
             out.packed((weights, zeros, choice.method), INT8, lambda: packing.pack_depthwise(filters, zero_points))
@@ -58,6 +60,8 @@ def integer_layer(out: Writer, plan: IntegerLayer, step: Step) -> None:
     else:
         key = (weights, zeros, function, groups)
         packed = out.packed(key, INT8, lambda: packing.pack_filters(filters, zero_points, groups))
-        fields = [packed, packing.signed(zero_points).any(), f"nn::IntegerMethod::{choice.method}"]
+        has_zero_points = packing.signed(zero_points).any()
+        out.program.parts |= {"zero_points"} if has_zero_points else set()
+        fields = [packed, has_zero_points, f"nn::IntegerMethod::{choice.method}"]
         operands = ["nn::PackedBytes" + out.text(fields)]
     out.call("integer_conv", function, x, zero, *operands, *geometry, _rescale_text(out, plan, groups), y)

@@ -9,6 +9,12 @@ namespace {
 
 constexpr uintptr_t kWeightsAhead = 2048;
 
+constexpr bool kMayHaveZeroPoints =
+#ifndef NN2CODE_WITHOUT_ZERO_POINTS
+    true ||
+#endif
+    false;
+
 // Calls `work` with a byte of the input's type.
 template <class Work>
 NN2CODE_INLINE void with_input_type([[maybe_unused]] bool is_signed, Work work) {
@@ -19,6 +25,11 @@ NN2CODE_INLINE void with_input_type([[maybe_unused]] bool is_signed, Work work) 
   if (!is_signed) work(uint8_t());
 #endif
 }
+
+// Of a square of outputs, in Winograd's method.
+struct TilePlace {
+  int64_t image, top, left;
+};
 
 // For each batch or group, (rows, depth) times (depth, columns). A row is the window of one output pixel.
 struct IntegerProduct {
@@ -62,6 +73,12 @@ struct IntegerProduct {
     return round_up(depth_steps() * 8 * least(strip, padded_columns()), kCacheLine);
   }
   int64_t places_bytes() const { return round_up(depth_steps() * 8, kCacheLine); }
+  int64_t tiles(int64_t side) const { return out.batch * ceil_div(out.size[1], side) * ceil_div(out.width(), side); }
+  NN2CODE_INLINE TilePlace place_of(int64_t tile, int64_t side) const {
+    const int64_t across = (out.width() + side - 1) / side, down = (out.size[1] + side - 1) / side,
+                  line = tile / across;
+    return {line / down, line % down * side, tile % across * side};
+  }
   int64_t tile_items() const { return 16 * channels + 32; }
   int64_t winograd_bytes(int64_t strip) const {
     return 32 * channels + 20 * kWinogradTiles * strip * 4 + 16 * (2 * channels * strip + kCacheLine);
@@ -71,7 +88,7 @@ struct IntegerProduct {
   // integer_rows.inl says what these mean.
   int64_t runs() const { return window.size[0] * window.size[1] * (joins_taps ? 1 : window.size[2]); }
   int64_t run_items() const { return (joins_taps ? window.size[2] : 1) * channels; }
-  bool joins_runs() const { return runs() > 1 && (run_items() % 4 || !channels || uses_i8mm); }
+  NN2CODE_NOINLINE bool joins_runs() const { return runs() > 1 && (run_items() % 4 || !channels || uses_i8mm); }
   // Those that a line of outputs has in common with the one before.
   int64_t shared_lines() const {
     return window.size[0] == 1 && window.dilation[1] == 1 ? most(window.size[1] - window.stride[1], 0) : 0;
@@ -79,14 +96,14 @@ struct IntegerProduct {
   int64_t line_pixels(int64_t outputs) const {
     return joins_taps ? (outputs - 1) * window.stride[2] + window.size[2] : outputs;
   }
-  int64_t line_items(int64_t rows) const { return line_pixels(least(rows, out.width())) * channels; }
+  NN2CODE_NOINLINE int64_t line_items(int64_t rows) const { return line_pixels(least(rows, out.width())) * channels; }
   int64_t shared_runs() const { return runs() / window.size[1] * shared_lines(); }
   // About what each row adds to a block.
   int64_t new_items() const {
     return joins_runs() ? row_items() : (runs() - shared_runs()) * (joins_taps ? window.stride[2] : 1) * channels + 16;
   }
   // At most, for a block of up to so many rows.
-  int64_t copied_items(int64_t rows) const {
+  NN2CODE_NOINLINE int64_t copied_items(int64_t rows) const {
     if (is_pointwise) return round_up(rows * depth + kSpareItems, kCacheLine);
     const int64_t lines = least(ceil_div(rows - 1, out.width()) + 1, out.lines());
     const int64_t images = least(ceil_div(lines - 1, out.size[1]) + 1, out.batch * out.size[0]);
@@ -103,6 +120,70 @@ struct ProductBlock {
   int64_t first_row, rows, first_column, end_column;
 };
 
+template <class Item>
+NN2CODE_NOINLINE void write_starts(const Item* first, int64_t step, int64_t count, const Item** starts) {
+  int64_t r = 0;
+  for (; r + 4 <= count; r += 4) {
+    NN2CODE_UNROLL
+    for (int i = 0; i < 4; ++i) starts[r + i] = first + (r + i) * step;
+  }
+  for (; r < count; ++r) starts[r] = first + r * step;
+}
+
+// Has `copy_lines` of integer_rows.inl copy what a block reads, and notes where each row starts.
+template <class Item, class Copy>
+NN2CODE_NOINLINE void lay_out_lines(const IntegerProduct& p, const ProductBlock& block, Copy copy_lines, Item blank,
+                                    const Item** starts, Item* to) {
+  const Window& w = p.window;
+  const int64_t width = p.out.width(), height = p.out.size[1], line_items = p.line_items(block.rows);
+  const int64_t taps = p.joins_taps ? 1 : w.size[2], row_step = (p.joins_taps ? w.stride[2] : 1) * p.channels;
+  const bool takes_whole_lines = width <= block.rows, takes_bands = takes_whole_lines && p.shared_lines();
+  Item padding[kSpareItems];
+  for (Item& item : padding) item = blank;
+
+  const int64_t line = block.first_row / width, plane = line / height;
+  int64_t column = block.first_row % width, y = line % height, z = plane % p.out.size[0], image = plane / p.out.size[0];
+  for (int64_t left = block.rows; left > 0;) {
+    const int64_t band = takes_bands ? least(ceil_div(column + left, width), height - y) : 1;
+    const int64_t lines = (band - 1) * w.stride[1] + w.size[1], first = takes_whole_lines ? 0 : column;
+    const int64_t outputs = takes_whole_lines ? width : least(left, width - column);
+    const char* x = static_cast<const char*>(block.input) + p.in.line(image, 0, 0) * p.in.width() * p.input_pitch;
+    for (int64_t i = 0; i < band; ++i, column = 0) {
+      const int64_t some = least(left, width - column);
+      write_starts<Item>(to + i * w.stride[1] * taps * line_items + (column - first) * row_step, row_step, some,
+                         starts);
+      starts += some, left -= some;
+    }
+    for (int64_t i = 0; i < w.size[0]; ++i, to += lines * taps * line_items) {
+      // A copy may write beyond its line, so several taps go line by line.
+      for (int64_t j = 0; j < (taps > 1 ? lines : 1); ++j) {
+        for (int64_t tap = 0; tap < taps; ++tap) {
+          copy_lines(p, x, w.source(0, z, i), w.source(1, y, j), taps > 1 ? 1 : lines, first, outputs, tap, padding,
+                     to + (j * taps + tap) * line_items, line_items);
+        }
+      }
+    }
+    if ((y += band) == height) y = 0, ++z;
+    if (z == p.out.size[0]) z = 0, ++image;
+  }
+}
+
+// The input pixels under a tile.
+template <class T, int Side>
+NN2CODE_INLINE void locate_pixels(const IntegerProduct& p, const ProductBlock& block, TilePlace at, const T* padding,
+                                  int64_t pitch, const T* (&pixels)[Side][Side]) {
+  const int64_t top = p.window.source(1, at.top), left = p.window.source(2, at.left);
+  for (int i = 0; i < Side; ++i) {
+    const int64_t first = p.in.line(at.image, 0, top + i) * p.in.width() + left;
+    const bool has_line = p.in.holds(1, top + i);
+    NN2CODE_UNROLL
+    for (int j = 0; j < Side; ++j) {
+      pixels[i][j] =
+          has_line && p.in.holds(2, left + j) ? static_cast<const T*>(block.input) + (first + j) * pitch : padding;
+    }
+  }
+}
+
 // Weights that are only known at run time: element (k, column) of a matrix lies at these strides.
 struct LooseWeights {
   const Tensor& zeros;
@@ -112,8 +193,8 @@ struct LooseWeights {
 using RunBlock = void (*)(const IntegerProduct&, const ProductBlock&, char* own);
 
 struct ProductKernel {
-  RunBlock of_bytes, of_words, winograd;  // null where the processor has no use for one
-  int64_t lanes, strip;
+  RunBlock of_bytes, of_words, winograd, wide_winograd;  // null where the processor has no use for one
+  int64_t lanes, strip, word_rows;                       // the last are those of a tile of 16-bit products
 };
 
 struct IntegerDepthwise {
@@ -156,6 +237,7 @@ namespace {
 struct Blocking {
   RunBlock run;
   int64_t rows, most_rows, strip, fixed_bytes, row_bytes, item_bytes, cycles_a_row;
+  int64_t tile_rows = 6;
 };
 
 Blocking direct(const Context& cx, const IntegerProduct& p, int64_t rows) {
@@ -184,7 +266,7 @@ Blocking direct(const Context& cx, const IntegerProduct& p, int64_t rows) {
 #ifndef NN2CODE_WITHOUT_WINOGRAD
 Blocking winograd_or(const Blocking& direct, const Context& cx, const IntegerProduct& p) {
   const ProductKernel kernel = NN2CODE_PICK_INTEGERS(cx.cpu, kProductKernel);
-  const int64_t tiles = p.out.batch * ceil_div(p.out.size[1], 2) * ceil_div(p.out.width(), 2), strip = 2 * kernel.lanes;
+  const int64_t tiles = p.tiles(2), strip = 2 * kernel.lanes;
   if (!kernel.winograd || p.channels % strip || tiles < kWinogradTiles) return direct;
   return {kernel.winograd,
           tiles,
@@ -194,6 +276,29 @@ Blocking winograd_or(const Blocking& direct, const Context& cx, const IntegerPro
           p.tile_items() * 2,
           0,
           6 * p.channels * p.columns / kernel.lanes};
+}
+#endif
+
+#ifndef NN2CODE_WITHOUT_WIDE_WINOGRAD
+Blocking wide_winograd_or(const Blocking& other, const Context& cx, const IntegerProduct& p) {
+  const ProductKernel kernel = NN2CODE_PICK_INTEGERS(cx.cpu, kProductKernel);
+  const int64_t tiles = p.tiles(4), strip = 2 * kernel.lanes;
+  // The transforms have to be repaid by more where bytes are multiplied at twice the speed.
+  const bool is_enough =
+      cx.cpu.has_dot_product
+          ? tiles >= kFewestDotTiles && p.channels * p.columns >= kWideRepayment * (p.channels + p.columns)
+          : tiles >= kFewestWideTiles;
+  if (!kernel.wide_winograd || !is_enough || least(p.channels, p.columns) < strip || 3 * tiles > p.tiles(2))
+    return other;
+  return {kernel.wide_winograd,
+          tiles,
+          kMostWideTiles / kernel.word_rows * kernel.word_rows,
+          strip,
+          16 * kFinishedRows * strip + 24 * p.channels * strip + (12 + 36 * 4) * kCacheLine,
+          36 * (4 * strip + 2 * p.channels),
+          0,
+          9 * p.channels * p.columns / kernel.lanes,
+          kernel.word_rows};
 }
 #endif
 
@@ -211,7 +316,7 @@ void run_product(Context& cx, const IntegerProduct& p, const Blocking& how, int6
   const int64_t parts = splits_columns ? sharers : 1;
   const int64_t blocks = round_up(ceil_div(rows, how.most_rows), sharers / parts);
   // Whole tiles of any height, where that leaves the threads' shares about equal.
-  const int64_t multiple = blocks >= 8 * sharers && how.most_rows % kFinishedRows == 0 ? kFinishedRows : 6;
+  const int64_t multiple = blocks >= 8 * sharers && how.most_rows % kFinishedRows == 0 ? kFinishedRows : how.tile_rows;
   const int64_t block_rows = least(round_up(ceil_div(rows, blocks), multiple), rows),
                 spare = packs ? p.packed_bytes() : 0;
   const Workspace workspace = cx.workspace(
@@ -252,7 +357,10 @@ void integer_conv(Context& cx, const Tensor& x, int32_t zero, PackedBytes weight
   p.runs_backwards = cx.is_odd_trip && y.rows() <= kFewIntegerRows;
   Blocking how = direct(cx, p, y.rows());
 #ifndef NN2CODE_WITHOUT_WINOGRAD
-  if (weights.method == IntegerMethod::winograd) how = winograd_or(how, cx, p);
+  if (weights.method >= IntegerMethod::winograd) how = winograd_or(how, cx, p);
+#endif
+#ifndef NN2CODE_WITHOUT_WIDE_WINOGRAD
+  if (weights.method == IntegerMethod::wide_winograd) how = wide_winograd_or(how, cx, p);
 #endif
   run_product(cx, p, how, groups, false, [&](int64_t group, ProductBlock& block, int8_t*) {
     block.input = x.as<char>() + group * p.channels, block.weights = weights.data + group * p.packed_bytes();

@@ -11,9 +11,10 @@ inline namespace NN2CODE_VARIANT {
 
 // How a processor without a dot product of bytes multiplies. All are exact.
 enum class IntegerMethod {
-  words,     // both sides are widened to 16 bits
-  bytes,     // x86's saturating product, with extra steps where two neighbouring weights add up to more than 128
-  winograd,  // for one group of plain 3x3 filters
+  words,          // both sides are widened to 16 bits
+  bytes,          // x86's saturating product, with extra steps where two neighbouring weights add up to more than 128
+  winograd,       // for one group of plain 3x3 filters
+  wide_winograd,  // the same on larger tiles, which also beats VNNI; no sum may reach 2^25
 };
 
 // Signed weights; unsigned ones and their zero points are stored 128 lower. Columns are padded to a multiple of 16

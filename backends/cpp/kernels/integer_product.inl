@@ -52,10 +52,9 @@ NN2CODE_INLINE void multiply_tile(const Item* const* rows, Strip& strip, const I
   NN2CODE_UNROLL
   for (int r = 0; r < R; ++r) a[r] = rows[r];
   const int8_t* w = strip.data;
-  const int64_t step = !NN2CODE_DOT_PRODUCT ? V * kBytes
-                       : V > 1              ? 64
-                                            : strip.step,
-                across = NN2CODE_DOT_PRODUCT && kLanes == 16 ? strip.across : kBytes;
+  constexpr bool kIsPacked = NN2CODE_DOT_PRODUCT && sizeof(Item) == 1;
+  const int64_t step = !kIsPacked ? V * kBytes : V > 1 ? 64 : strip.step;
+  const int64_t across = kIsPacked && kLanes == 16 ? strip.across : kBytes;
   const int32_t *place = strip.places, *end = place + strip.steps * (4 / kPlaceItems);
 #if defined(NN2CODE_ARM_TILES) && NN2CODE_DOT_PRODUCT
   do {
@@ -71,7 +70,7 @@ NN2CODE_INLINE void multiply_tile(const Item* const* rows, Strip& strip, const I
   } while (place < end);
 #else
   do {
-    if (NN2CODE_DOT_PRODUCT && V == kProductVectors && R > 3) prefetch(strip.ahead += strip.advance);
+    if (NN2CODE_DOT_PRODUCT && (V == kProductVectors || !kIsPacked) && R > 3) prefetch(strip.ahead += strip.advance);
     const int64_t k = *place;
     multiply_step(a, k, w, across, sums), w += step;
     if (sizeof(Item) * kPlaceItems == 8) multiply_step(a, k + 2, w, across, sums), w += step;
@@ -87,11 +86,12 @@ NN2CODE_INLINE void multiply_tile(const Item* const* rows, Strip& strip, const I
   for (int i = 0; i < R * V; ++i) store(out + i * kLanes, sums[i / V][i % V]);
 }
 
-// A dot product takes several cycles, so one vector of columns needs more rows to keep the units busy.
+// A dot product takes several cycles, so one vector of columns needs more rows to keep the units busy. Winograd's two
+// have room for as many in AVX-512's registers.
 template <int V, class Item>
-constexpr int kRowsOfTile = NN2CODE_DOT_PRODUCT && V == 1 ? 8
-                            : sizeof(Item) == 1           ? kByteRows
-                                                          : kProductRows;
+constexpr int kRowsOfTile = NN2CODE_DOT_PRODUCT && (V == 1 || (sizeof(Item) == 2 && kLanes == 16)) ? 8
+                            : sizeof(Item) == 1                                                    ? kByteRows
+                                                                                                   : kProductRows;
 
 template <int V, class Item>
 NN2CODE_NOINLINE void multiply_rows(const Item* const* rows, int64_t count, Strip& weights, const Ints (&start)[V],
@@ -145,7 +145,6 @@ NN2CODE_NOINLINE int64_t finish_tiles(const Item* const* rows, int64_t end, cons
                                       const Finisher<V>& f, Result* y) {
   constexpr int R = kRowsOfTile<V, Item>;
   Strip strip = weights;
-  [[maybe_unused]] const Narrowing narrowing = prepare_narrowing(f.rescale->bounds, f.is_signed);
   const int64_t pitch = f.pitch;
   [[maybe_unused]] const int columns = f.columns;
   int64_t row = 0;
@@ -156,7 +155,10 @@ NN2CODE_NOINLINE int64_t finish_tiles(const Item* const* rows, int64_t end, cons
     } else {
       multiply_tile(rows + row, strip, start, sums);
     }
-    if (row_sums) {
+    // GCC would otherwise keep a second copy of each sum all through the product.
+    NN2CODE_UNROLL
+    for (int i = 0; i < R * V; ++i) sums[i / V][i % V] = pinned(sums[i / V][i % V].v);
+    if (kMayHaveZeroPoints && row_sums) {
       NN2CODE_UNROLL
       for (int i = 0; i < R * V; ++i)
         sums[i / V][i % V] = sums[i / V][i % V] - ints(row_sums[row + i / V]) * zeros[i % V];
@@ -172,7 +174,9 @@ NN2CODE_NOINLINE int64_t finish_tiles(const Item* const* rows, int64_t end, cons
         Ints group[4];
         NN2CODE_UNROLL
         for (int i = 0; i < 4; ++i) group[i] = sums[r + i / V][i % V];
-        store_rows<V>(y, pitch, rescaled<V, Rounding>(group, f.twice, f.multipliers, narrowing), kRows, columns);
+        // Beside a full tile, an estimate and its exact fallback have no registers.
+        store_rows<V>(y, pitch, rescaled<V, Rounding, (V < 4)>(group, f.twice, f.multipliers, f.narrowing), kRows,
+                      columns);
       }
     }
   }
@@ -269,13 +273,14 @@ NN2CODE_NOINLINE void run_strip(const IntegerProduct& p, const ProductBlock& blo
   }
   Strip strip = {packed, 64, kLanes == 16 ? depth_steps * 64 : kBytes, depth_steps, scratch.places, rows.run_items};
   if constexpr (sizeof(Item) == 2) {
-    if (block.rows <= 2 && rows.runs == 1 && !p.has_zero_points) {
+    constexpr int kFewRows = V == kProductVectors && kLanes >= 8 ? 2 : 1;
+    if (block.rows <= kFewRows && rows.runs == 1 && !p.has_zero_points) {
       block.rows == 1 ? multiply_packed<1>(rows.starts, strip, start, scratch.sums)
-                      : multiply_packed<2>(rows.starts, strip, start, scratch.sums);
+                      : multiply_packed<kFewRows>(rows.starts, strip, start, scratch.sums);
       return finish(finisher, scratch.sums, block.rows, p.y.data, block.output + block.first_row * p.y.pitch + column);
     }
-    p.has_zero_points ? widen_strip<true>(strip, zeros, scratch.weights)
-                      : widen_strip<false>(strip, zeros, scratch.weights);
+    kMayHaveZeroPoints&& p.has_zero_points ? widen_strip<true>(strip, zeros, scratch.weights)
+                                           : widen_strip<false>(strip, zeros, scratch.weights);
     strip.data = scratch.weights;
   } else if constexpr (!NN2CODE_DOT_PRODUCT) {
     strip = split_strip<V, Bytes>(strip, scratch.places, scratch.weights);
@@ -287,7 +292,7 @@ NN2CODE_NOINLINE void run_strip(const IntegerProduct& p, const ProductBlock& blo
   if constexpr (kFinishesInRegisters) {
     const int64_t at = block.output + block.first_row * p.y.pitch + column;
     const int32_t* row_sums = p.has_zero_points ? scratch.row_sums : nullptr;
-    const auto finish_all = [&](auto rule, auto* y) {
+    [[maybe_unused]] const auto finish_all = [&](auto rule, auto* y) {
       Strip own = strip;
       if constexpr (V == 1) {
         // Only joined rows may be read a step beyond their end.
@@ -296,7 +301,10 @@ NN2CODE_NOINLINE void run_strip(const IntegerProduct& p, const ProductBlock& blo
       }
       row = finish_tiles<decltype(rule)::value>(rows.starts, block.rows, own, start, row_sums, zeros, finisher, y + at);
     };
-    with_rule(p.rescale.rounding, [&](auto rule) { finish_all(rule, p.y.as<uint8_t>()); });
+    with_rule(p.rescale.rounding, [&](auto rule) {
+      // `once` is the rule of fully connected layers, which are mostly deep.
+      if constexpr (decltype(rule)::value != Rule::once) finish_all(rule, p.y.as<uint8_t>());
+    });
 #ifndef NN2CODE_WITHOUT_NONE
     if (p.rescale.rounding == Rule::none && finisher.columns == V * kLanes)
       finish_all(std::integral_constant<Rule, Rule::none>(), p.y.as<int32_t>());
@@ -314,7 +322,7 @@ NN2CODE_NOINLINE void run_strip(const IntegerProduct& p, const ProductBlock& blo
     }
 #endif
     multiply_rows(rows.starts + row + done, count - done, strip, start, scratch.sums + done * V * kLanes);
-    for (int64_t r = 0; sizeof(Item) == 1 && p.has_zero_points && r < count; ++r) {
+    for (int64_t r = 0; sizeof(Item) == 1 && kMayHaveZeroPoints && p.has_zero_points && r < count; ++r) {
       NN2CODE_UNROLL
       for (int v = 0; v < V; ++v) {
         int32_t* sums = scratch.sums + (r * V + v) * kLanes;
@@ -359,7 +367,7 @@ void run_block(const IntegerProduct& p, const ProductBlock& block, char* own) {
     scratch.zero = p.zero + kItemOffset<Item, decltype(byte)>;
   });
   write_places(rows, scratch.places);
-  if constexpr (sizeof(Item) == 1) {
+  if constexpr (sizeof(Item) == 1 && kMayHaveZeroPoints) {
     if (p.has_zero_points) sum_rows(p, rows, block.rows, scratch);
   }
 #if defined(NN2CODE_ARM_TILES) && NN2CODE_DOT_PRODUCT

@@ -52,9 +52,8 @@ NN2CODE_INLINE void fill_run(Bytes padding, int64_t count, Item* to) {
 // Copies what one tap of `outputs` neighbours from `column` on takes from `count` lines, to places that are `apart`.
 // The first of the lines is `top` of plane `deep`.
 template <class Item, class T>
-NN2CODE_NOINLINE void copy_lines(const IntegerProduct& p, const T* image, int64_t deep, int64_t top, int64_t count,
-                                 int64_t column, int64_t outputs, int64_t tap, const Item* blank, Item* to,
-                                 int64_t apart) {
+void copy_lines(const IntegerProduct& p, const void* image, int64_t deep, int64_t top, int64_t count, int64_t column,
+                int64_t outputs, int64_t tap, const Item* blank, Item* to, int64_t apart) {
   const Bytes padding = load_bytes(blank);
   const T* end = static_cast<const T*>(p.input_end);
   const int64_t channels = p.channels, pitch = p.input_pitch, width = p.in.width(), down = p.window.dilation[1];
@@ -70,7 +69,7 @@ NN2CODE_NOINLINE void copy_lines(const IntegerProduct& p, const T* image, int64_
       fill_run(padding, pixels * channels, to);
       continue;
     }
-    const T* from = image + (start + line * width * pitch);
+    const T* from = static_cast<const T*>(image) + (start + line * width * pitch);
     fill_run(padding, low * channels, to);
     if (step * pitch == channels) {
       copy_run(from, (high - low) * channels, end, to + low * channels);
@@ -93,29 +92,11 @@ constexpr int kPlaceItems = kIsa == Isa::simd128 ? 2 : 4;
 
 // Where the items of each turn lie in a row.
 template <class Item>
-NN2CODE_INLINE void write_places(const Rows<Item> rows, int32_t* places) {
+NN2CODE_NOINLINE void write_places(const Rows<Item> rows, int32_t* places) {
   for (int64_t run = 0; run < rows.runs; ++run) {
     for (int64_t i = 0; i < rows.run_items; i += kPlaceItems) *places++ = static_cast<int32_t>(run * rows.apart + i);
   }
 }
-
-// Rows that are evenly spaced. Their starts are written eight at once, so that compilers use vectors.
-struct Spacing {
-  int64_t offsets[8];
-
-  NN2CODE_INLINE explicit Spacing(int64_t step) {
-    for (int i = 0; i < 8; ++i) offsets[i] = i * step;
-  }
-
-  template <class Item>
-  NN2CODE_INLINE void write(const Item* first, int64_t count, const Item** starts) const {
-    int64_t r = 0;
-    for (; r + 8 <= count; r += 8) {
-      for (int i = 0; i < 8; ++i) starts[r + i] = first + r * offsets[1] + offsets[i];
-    }
-    for (; r < count; ++r) starts[r] = first + r * offsets[1];
-  }
-};
 
 // Puts each row's runs side by side, for where a step of the product would straddle two.
 template <class Item>
@@ -137,58 +118,26 @@ NN2CODE_NOINLINE void join_runs(const Rows<Item> rows, int64_t count, const Item
       for (int64_t r = 0; r < count; ++r) std::memcpy(part + r * stride, starts[r] + offset, kAtOnce * sizeof(Item));
     }
   }
-  Spacing(stride).write(to, count, starts);
+  write_starts<Item>(to, stride, count, starts);
 }
 
 template <class Item, class T>
-void lay_out_pixels(const IntegerProduct& p, const ProductBlock& block, const Item** starts, Item* to) {
+NN2CODE_INLINE void lay_out_pixels(const IntegerProduct& p, const ProductBlock& block, const Item** starts, Item* to) {
   const int64_t pitch = p.input_pitch, count = block.rows;
   const T *x = static_cast<const T*>(block.input) + block.first_row * pitch, *end = static_cast<const T*>(p.input_end);
   const bool stays = std::is_same_v<T, Item> && p.depth == 4 * p.depth_steps(), is_dense = pitch == p.depth;
   if (!stays) copy_runs(x, pitch, is_dense ? 1 : count, is_dense ? count * pitch : p.depth, end, to);
-  Spacing(stays ? pitch : p.depth).write(stays ? reinterpret_cast<const Item*>(x) : to, count, starts);
-}
-
-template <class Item, class T>
-void lay_out_lines(const IntegerProduct& p, const ProductBlock& block, const Item** starts, Item* to) {
-  const Window& w = p.window;
-  const int64_t width = p.out.width(), height = p.out.size[1], line_items = p.line_items(block.rows);
-  const int64_t taps = p.joins_taps ? 1 : w.size[2], row_step = (p.joins_taps ? w.stride[2] : 1) * p.channels;
-  const bool takes_whole_lines = width <= block.rows, takes_bands = takes_whole_lines && p.shared_lines();
-  const Spacing spacing(row_step);
-  Item padding[kBytes / sizeof(Item)];
-  for (Item& item : padding) item = static_cast<Item>(p.zero + kItemOffset<Item, T>);
-
-  const int64_t line = block.first_row / width, plane = line / height;
-  int64_t column = block.first_row % width, y = line % height, z = plane % p.out.size[0], image = plane / p.out.size[0];
-  for (int64_t left = block.rows; left > 0;) {
-    const int64_t band = takes_bands ? least(ceil_div(column + left, width), height - y) : 1;
-    const int64_t lines = (band - 1) * w.stride[1] + w.size[1], first = takes_whole_lines ? 0 : column;
-    const int64_t outputs = takes_whole_lines ? width : least(left, width - column);
-    const T* x = static_cast<const T*>(block.input) + p.in.line(image, 0, 0) * p.in.width() * p.input_pitch;
-    for (int64_t i = 0; i < band; ++i, column = 0) {
-      const int64_t some = least(left, width - column);
-      spacing.write(to + i * w.stride[1] * taps * line_items + (column - first) * row_step, some, starts);
-      starts += some, left -= some;
-    }
-    for (int64_t i = 0; i < w.size[0]; ++i, to += lines * taps * line_items) {
-      // A copy may write beyond its line, so several taps go line by line.
-      for (int64_t j = 0; j < (taps > 1 ? lines : 1); ++j) {
-        for (int64_t tap = 0; tap < taps; ++tap) {
-          copy_lines(p, x, w.source(0, z, i), w.source(1, y, j), taps > 1 ? 1 : lines, first, outputs, tap, padding,
-                     to + (j * taps + tap) * line_items, line_items);
-        }
-      }
-    }
-    if ((y += band) == height) y = 0, ++z;
-    if (z == p.out.size[0]) z = 0, ++image;
-  }
+  write_starts(stays ? reinterpret_cast<const Item*>(x) : to, stays ? pitch : p.depth, count, starts);
 }
 
 template <class Item, class T>
 NN2CODE_INLINE Rows<Item> lay_out_rows(const IntegerProduct& p, const ProductBlock& block, const Item** starts,
                                        Item* to) {
-  (p.is_pointwise ? lay_out_pixels<Item, T> : lay_out_lines<Item, T>)(p, block, starts, to);
+  if (p.is_pointwise) {
+    lay_out_pixels<Item, T>(p, block, starts, to);
+  } else {
+    lay_out_lines(p, block, copy_lines<Item, T>, static_cast<Item>(p.zero + kItemOffset<Item, T>), starts, to);
+  }
   const Rows<Item> rows = {starts, p.runs(), p.run_items(), p.line_items(block.rows)};
   if (p.joins_runs()) join_runs(rows, block.rows, starts, p.row_items(), to + p.copied_items(block.rows));
   return p.joins_runs() || rows.runs == 1 ? Rows<Item>{starts, 1, 4 * p.depth_steps(), 0} : rows;

@@ -1,15 +1,6 @@
 // Winograd's F(2x2, 3x3) in integers: 16 products for a tile of four outputs, in place of 36. Transformed bytes fit
 // in 16 bits, so it is exact, and it pays wherever products are of 16-bit numbers anyway. A block's rows are tiles.
 
-struct TilePlace {
-  int64_t image, top, left;
-};
-
-NN2CODE_INLINE TilePlace place_of(const IntegerProduct& p, int64_t tile) {
-  const int64_t across = (p.out.width() + 1) / 2, down = (p.out.size[1] + 1) / 2, line = tile / across;
-  return {line / down, line % down * 2, tile % across * 2};
-}
-
 // Each tile becomes 16 runs of `channels` items.
 template <class T>
 void transform_tiles(const IntegerProduct& p, const ProductBlock& block, int16_t* to) {
@@ -17,20 +8,11 @@ void transform_tiles(const IntegerProduct& p, const ProductBlock& block, int16_t
   T padding[kMostWinogradChannels];
   std::memset(padding, p.zero, static_cast<size_t>(channels));
   const Pairs four_zeros = pair_up(ints(4 * p.zero), ints(4 * p.zero));
-  TilePlace at = place_of(p, block.first_row);
+  TilePlace at = p.place_of(block.first_row, 2);
   for (int64_t tile = 0; tile < block.rows; ++tile, to += p.tile_items(), at.left += 2) {
-    if (at.left >= p.out.width()) at = place_of(p, block.first_row + tile);
-    const int64_t top = p.window.source(1, at.top), left = p.window.source(2, at.left);
+    if (at.left >= p.out.width()) at = p.place_of(block.first_row + tile, 2);
     const T* pixels[4][4];
-    for (int i = 0; i < 4; ++i) {
-      const int64_t first = p.in.line(at.image, 0, top + i) * p.in.width() + left;
-      const bool has_line = p.in.holds(1, top + i);
-      NN2CODE_UNROLL
-      for (int j = 0; j < 4; ++j) {
-        pixels[i][j] =
-            has_line && p.in.holds(2, left + j) ? static_cast<const T*>(block.input) + (first + j) * pitch : padding;
-      }
-    }
+    locate_pixels(p, block, at, padding, pitch, pixels);
     for (int64_t c = 0; c < channels; c += 2 * kLanes) {
       Pairs d[4][4];
       NN2CODE_UNROLL
@@ -136,7 +118,7 @@ void run_winograd_strip(const IntegerProduct& p, const ProductBlock& block, cons
       multiply_rows(starts, count, strip, nothing, products + place * kWinogradTiles * V * kLanes);
     }
     for (int64_t done = 0; done < count;) {
-      const TilePlace at = place_of(p, block.first_row + first + done);
+      const TilePlace at = p.place_of(block.first_row + first + done, 2);
       const int64_t pixels = least(2 * (count - done), p.out.width() - at.left);
       const int64_t output = (p.out.line(at.image, 0, at.top) * p.out.width() + at.left) * p.y.pitch + column;
       transform_sums(products + done * V * kLanes, (pixels + 1) / 2, bias, upper, lower);

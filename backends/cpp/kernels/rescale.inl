@@ -3,23 +3,22 @@
 template <int V>
 struct Finisher {
   Twice twice[V];
+  Narrowing narrowing;
   const Rescale* rescale;
   const int32_t* multipliers;
   int64_t pitch;
   int columns;
-  bool is_signed;
 };
 
 // `channel` counts in the table. Gives the biases too.
 template <int V>
-NN2CODE_INLINE void prepare(Finisher<V>& f, const Rescale& rescale, int64_t channel, const Tensor& y, int64_t columns,
-                            Ints (&bias)[V]) {
-  f.rescale = &rescale, f.pitch = y.pitch, f.columns = static_cast<int>(least(columns, V * kLanes)),
-  f.is_signed = y.dtype == int8;
+NN2CODE_NOINLINE void prepare(Finisher<V>& f, const Rescale& rescale, int64_t channel, const Tensor& y, int64_t columns,
+                              Ints (&bias)[V]) {
+  f.rescale = &rescale, f.pitch = y.pitch, f.columns = static_cast<int>(least(columns, V * kLanes));
+  f.narrowing = prepare_narrowing(rescale.bounds, y.dtype == int8);
   const bool has_table = rescale.rounding != Rule::none;
   f.multipliers =
       has_table ? rescale.table + rescale.stride + (rescale.rounding == Rule::once ? 2 : 1) * channel : nullptr;
-  NN2CODE_UNROLL
   for (int v = 0; v < V; ++v) {
     bias[v] = has_table ? load(rescale.table + channel + v * kLanes) : ints(0);
     if (rescale.rounding == Rule::twice || rescale.rounding == Rule::twice_positive) {
@@ -40,7 +39,7 @@ NN2CODE_INLINE void store_rows(uint8_t* y, int64_t pitch, Bytes x, int64_t rows,
   }
 }
 
-template <int V, Rule R>
+template <int V, Rule R, bool MayEstimate = true>
 NN2CODE_INLINE Bytes rescaled(const Ints (&sums)[4], const Twice (&twice)[V], const int32_t* multipliers,
                               const Narrowing& narrowing) {
   Ints steps[4];
@@ -48,8 +47,9 @@ NN2CODE_INLINE Bytes rescaled(const Ints (&sums)[4], const Twice (&twice)[V], co
     return R == Rule::twice_positive ? narrow_positive(steps, narrowing.range, narrowing.origin)
                                      : to_bytes(steps, narrowing);
   };
-  // Only WebAssembly has no quick way to the exact result for positive sums.
-  if constexpr (R == Rule::twice || (R == Rule::twice_positive && kIsa == Isa::simd128)) {
+  // WebAssembly has no quick way to the exact result. Elsewhere, estimates are only worth their code for signed sums.
+  if constexpr (kIsa == Isa::simd128 ? R == Rule::twice || R == Rule::twice_positive
+                                     : R == Rule::twice && MayEstimate) {
     Ints sureness = ints(-1);
     NN2CODE_UNROLL
     for (int i = 0; i < 4; ++i) steps[i] = estimate<R == Rule::twice>(sums[i], twice[i % V], sureness);
@@ -69,17 +69,17 @@ NN2CODE_INLINE Bytes rescaled(const Ints (&sums)[4], const Twice (&twice)[V], co
   return narrowed();
 }
 
-template <int V, Rule R>
+template <int V, Rule R, bool MayEstimate = true>
 NN2CODE_INLINE Bytes rescaled(const int32_t* sums, const Twice (&twice)[V], const int32_t* multipliers,
                               const Narrowing& narrowing) {
   const Ints group[4] = {load(sums), load(sums + kLanes), load(sums + 2 * kLanes), load(sums + 3 * kLanes)};
-  return rescaled<V, R>(group, twice, multipliers, narrowing);
+  return rescaled<V, R, MayEstimate>(group, twice, multipliers, narrowing);
 }
 
 template <int V, Rule R>
 void finish_bytes(const Finisher<V>& f, const int32_t* sums, int64_t rows, uint8_t* y) {
   const Finisher<V> own = f;  // the bytes written might alias `f`
-  const Narrowing narrowing = prepare_narrowing(f.rescale->bounds, f.is_signed);
+  const Narrowing narrowing = f.narrowing;
   constexpr int kRows = 4 / V;
   if (own.columns == V * kLanes) {
     for (; rows >= kRows; rows -= kRows, sums += kBytes, y += kRows * own.pitch) {
@@ -87,7 +87,7 @@ void finish_bytes(const Finisher<V>& f, const int32_t* sums, int64_t rows, uint8
     }
   }
   for (; rows > 0; rows -= kRows, sums += kBytes, y += kRows * own.pitch) {
-    store_rows<V>(y, own.pitch, rescaled<V, R>(sums, own.twice, own.multipliers, narrowing), rows, own.columns);
+    store_rows<V>(y, own.pitch, rescaled<V, R, false>(sums, own.twice, own.multipliers, narrowing), rows, own.columns);
   }
 }
 

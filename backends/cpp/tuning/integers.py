@@ -12,6 +12,7 @@ from nn2code.mir import Dim, Node, ops
 from nn2code.mir.dims import at_most, ceil_div, maximum, minimum, product
 
 _SAMPLED_FILTERS, _LEAST_DEPTH, _MOST_EXTRA_STEPS = 128, 32, 0.3
+_WIDE_SUMS = 1 << 25
 
 
 def choose(node: Node, filters: np.ndarray | None, machine: Machine) -> Choice:
@@ -25,10 +26,14 @@ def choose(node: Node, filters: np.ndarray | None, machine: Machine) -> Choice:
         return Choice("words", direct)
     if isinstance(op, ops.IntegerConv) and 1 < op.groups == len(filters) and weights.shape[-1] == 1 and x.rank <= 4:
         return Choice("depthwise", _depthwise_workspace(node, op, machine))
+    if _suits_winograd(node, machine):
+        narrow = direct if machine.dot_product else maximum(direct, _winograd_workspace(node, machine))
+        if _suits_wide_winograd(node, filters, machine):
+            return Choice("wide_winograd", maximum(narrow, _wide_winograd_workspace(node, machine)))
+        if not machine.dot_product:
+            return Choice("winograd", narrow)
     if machine.dot_product:
         return Choice("words", direct)
-    if _suits_winograd(node, machine):
-        return Choice("winograd", maximum(direct, _winograd_workspace(node, machine)))
     return Choice("bytes" if _seldom_saturates(filters) else "words", direct)
 
 
@@ -111,9 +116,9 @@ class _Lines:
         return maximum(copies, minimum(lines, 2) * self.runs) * pixels * self.channels
 
 
-def _tiles(node: Node) -> Dim:
+def _tiles(node: Node, side: int = 2) -> Dim:
     batch, height, width, _ = node.output.shape
-    return batch * ceil_div(height, 2) * ceil_div(width, 2)
+    return batch * ceil_div(height, side) * ceil_div(width, side)
 
 
 def _suits_winograd(node: Node, machine: Machine) -> bool:
@@ -131,6 +136,25 @@ def _winograd_workspace(node: Node, machine: Machine) -> Dim:
     strip = minimum(channels, 2 * machine.widest)
     fixed = 32 * channels + 20 * tuning.winograd_tiles * strip * 4 + 16 * (2 * channels * strip + 64)
     return fixed + minimum(_tiles(node), tuning.most_winograd_tiles) * (16 * channels + 32) * 2
+
+
+def _suits_wide_winograd(node: Node, filters: np.ndarray, machine: Machine) -> bool:
+    """Whether it is exact, and may pay on one of the machine's processors. The kernel looks at the one that runs."""
+    tuning, tiles, (columns, depth), zeros = tuning_for(machine), _tiles(node, 4), filters.shape, node.inputs[3].data
+    fewest = tuning.fewest_dot_tiles if machine.dot_product else tuning.fewest_wide_tiles
+    if machine.dot_product and depth // 9 * columns < tuning.wide_repayment * (depth // 9 + columns):
+        return False
+    if machine.widest < 8 or columns < 16 or at_most(tiles + 1, fewest) or at_most(_tiles(node) + 1, 3 * tiles):
+        return False
+    # Whatever the input's zero point, no sum passes 255 times the weights of one sign.
+    steps = filters.astype(np.int16) - np.asarray(zeros, np.int16).reshape(-1, 1)
+    return all(255 * int(np.maximum(sign * steps, 0).sum(1).max()) < _WIDE_SUMS for sign in (1, -1))
+
+
+def _wide_winograd_workspace(node: Node, machine: Machine) -> Dim:
+    tuning, channels, strip = tuning_for(machine), node.inputs[1].shape[-1], 2 * machine.widest
+    fixed = 16 * tuning.finished_rows * strip + 24 * channels * strip + (12 + 36 * 4) * 64
+    return fixed + minimum(_tiles(node, 4), tuning.most_wide_tiles) * 36 * (4 * strip + 2 * channels)
 
 
 def _depthwise_workspace(node: Node, op: ops.IntegerConv, machine: Machine) -> Dim:

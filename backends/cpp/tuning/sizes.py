@@ -51,6 +51,10 @@ class Tuning:
     winograd_tiles: int = _size("of 2x2 integer outputs that are multiplied together", 12)
     most_winograd_tiles: int = _size("in one block", 54)
     most_winograd_channels: int = _size("the most that its integer form takes", 1024)
+    fewest_wide_tiles: int = _size("of 4x4 outputs, to repay transforming the weights", 9)
+    fewest_dot_tiles: int = _size("the same, against a dot product of bytes", 24)
+    wide_repayment: int = _size("products for each input and output that is transformed, against that", 24)
+    most_wide_tiles: int = _size("in one block", 56)
     finished_pixels: int = _size("of an integer depthwise layer that are rescaled together", 72)
     widest_tile: int = _size("pixels of its lines that one task takes", 64)
 

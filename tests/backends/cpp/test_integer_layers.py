@@ -14,6 +14,7 @@ from problems import ints, pick
 import nn2code
 from nn2code.backends import TargetOptions
 from nn2code.backends.cpp import build, target
+from nn2code.backends.machines import INSTRUCTION_SETS
 from nn2code.mir import ops
 from nn2code.mir.interpreter import Interpreter
 
@@ -35,6 +36,22 @@ def conv(net):
     weights = stored(net, groups * pick(net, 5, 16, 40, 130), depth, *window)
     geometry = {"strides": ints(net, 1, 3, rank), "dilations": dilations, "pads": ints(net, 0, 3, 2 * rank)}
     return net("ConvInteger", x, weights, stored(net), pick(net, np.uint8(128), stored(net)), group=groups, **geometry)
+
+
+def plain_3x3_conv(net):
+    """Large enough for Winograd's method on tiles of 4x4, with and without VNNI."""
+    depth, columns = pick(net, 16, 56, 64, 72), pick(net, 17, 48, 70, 130)
+    x = net.input(data=stored(net, pick(net, 1, 2), depth, *ints(net, 15, 34, 2)))
+    return net("ConvInteger", x, stored(net, columns, depth, 3, 3), stored(net), stored(net), pads=ints(net, 0, 2, 4))
+
+
+def largest_sums(net, depth):
+    """At a depth of 56 they are just below what those tiles can hold. Inputs lie at the ends of their range."""
+    pixels = np.repeat(255 * (stored(net, 1, 1, 24, 24) > 127), depth, 1).astype(np.uint8)
+    pixels[..., :8, :], pixels[..., 8:16, :] = 255, 0
+    weights, zero = np.zeros((48, depth, 3, 3), np.uint8), pick(net, 0, 255)
+    weights[::2] = 255
+    return net("ConvInteger", net.input(data=pixels), weights, np.uint8(pick(net, 0, 255)), np.uint8(zero))
 
 
 def few_rows(net):
@@ -122,7 +139,8 @@ def test_a_compiled_dynamic_lstm(tmp_path):
 @pytest.fixture(scope="module")
 def problem(tmp_path_factory):
     net = nets.Net(1)
-    net.output(*(kind(net) for kind in [conv] * 60 + [few_rows, colours, joined_pools] * 8))
+    net.output(*(kind(net) for kind in [conv] * 60 + [plain_3x3_conv, few_rows, colours, joined_pools] * 8))
+    net.output(*(largest_sums(net, depth) for depth in (56, 64) * 4))
     return (
         nets.convert(net.model, tmp_path_factory.mktemp("layers"), name="model"),
         net.inputs,
@@ -134,6 +152,7 @@ def problem(tmp_path_factory):
 @instruction_sets.each
 def test_compiled(problem, isa, monkeypatch):
     folder, inputs, want = problem
+    assert (folder / "model.cpp").read_text().count("wide_winograd") >= 10
     monkeypatch.setenv("NN2CODE_ISA", isa)
     for threads in (1, 2, 3):
         corpus.assert_matches(nn2code.load(folder, threads=threads)(inputs), want, 0, 0)
@@ -141,5 +160,7 @@ def test_compiled(problem, isa, monkeypatch):
 
 @pytest.mark.slow
 def test_no_kernel_leaves_its_tensors_or_its_planned_memory(problem):
-    flags = ("-O0", "-DNN2CODE_ONLY_PORTABLE", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+    isa = INSTRUCTION_SETS["avx2" if "avx2" in instruction_sets.NATIVE else "portable"]
+    flags = ("-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-DNN2CODE_ONLY_{isa.name.upper()}")
+    flags += tuple(f"-m{feature}" for feature in isa.features)
     check_program(problem, build.Toolchain(build.Toolchain.of_host().compiler, flags))
