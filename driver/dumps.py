@@ -43,8 +43,8 @@ class DumpVerifier(Verifier):
                 verdict.tensors[port.name] = Comparison(False, None, "the dump ends before it")
             elif port.name in expected:
                 verdict.tensors[port.name] = self.tolerance.compare(got[port.name], expected[port.name])
-        expected = self._without_dynamic_rounding(verdict, got, expected)
-        if verdict.wrong and not self._excuse_rounding(verdict, got, expected):
+        theirs, expected = expected, self._without_dynamic_rounding(verdict, got, expected)
+        if verdict.wrong and not self._excuse_rounding(verdict, got, expected, is_own=expected is not theirs):
             verdict.fault = self._fault_before_target(expected, verdict.wrong, is_users=expect is not None)
         if wrong_layers and not verdict.fault:
             first, *others = _layers_since(wrong_layers[0], recorded) or ["?"]

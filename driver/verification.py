@@ -92,8 +92,7 @@ class Verifier:
             self.notes.append("every output is empty, which shows little; try other --inputs")
         verdict = Verdict(reference, tensors, notes=self.notes)
         theirs, expected = expected, self._without_dynamic_rounding(verdict, got, expected)
-        is_own = reference == INTERPRETER or expected is not theirs
-        if verdict.wrong and not self._excuse_rounding(verdict, got, expected, is_own):
+        if verdict.wrong and not self._excuse_rounding(verdict, got, expected, is_own=expected is not theirs):
             earlier = self._fault_before_target(expected, verdict.wrong, is_users=expect is not None)
             verdict.fault = earlier or self._bisect("target", self.target.target, verdict.wrong[0], self._run_target)
         self._vouch_for_reading(verdict)
@@ -206,6 +205,7 @@ class Verifier:
             return all(self.tolerance.compare(outputs[name], right[name]).matches for name in verdict.tensors)
 
         # The interpreter's own outputs need no explaining. The target comes last, since it has to be built again.
+        is_own |= verdict.reference == INTERPRETER
         if not is_own and not explains(self._rounded_by_peer(values, list(got)), expected):
             return False
         if not explains(self._rounded_by_target(values), got):
