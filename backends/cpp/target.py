@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from nn2code.backends.cpp import emitters, integer_lowering, lowering, narrow_ops, strided_windows  # noqa: F401
+from nn2code.backends.cpp import columns, emitters, integer_lowering, lowering, narrow_ops, strided_windows  # noqa: F401
 from nn2code.backends.cpp.emitters.pipeline import plan_pipeline
 from nn2code.backends.cpp.emitters.quantised import plan_byte_kernel
 from nn2code.backends.cpp.folder import manifest_of, new_program, write_sources
@@ -58,7 +58,7 @@ def lowered(
 def stages(module: Module, options: TargetOptions) -> Iterator[tuple[str, Module]]:
     module = appends.histories_first(module)
     yield "histories", module
-    module = yield from lowered(module, options, first=Rules(narrow_ops.rule, strided_windows.rule))
+    module = yield from lowered(module, options, columns.rule, first=Rules(narrow_ops.rule, strided_windows.rule))
     module = hoisting.run(module)
     yield "hoisting", module
     module = blocks.tie_embeddings(module)
