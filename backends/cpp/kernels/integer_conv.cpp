@@ -310,6 +310,16 @@ void run_product(Context& cx, const IntegerProduct& p, const Blocking& how, int6
   const int64_t rows = how.rows;
   if (!batches || !rows || !p.columns) return;
   const int threads = cx.threads_for(batches * (rows + 3) * how.cycles_a_row);
+  const int64_t spare = packs ? p.packed_bytes() : 0;
+  const auto workspace_for = [&](int64_t count) {
+    return cx.workspace(0, spare + how.fixed_bytes + count * how.row_bytes + p.block_items(count) * how.item_bytes);
+  };
+  if (threads == 1 && batches == 1 && rows <= how.most_rows) {  // the divisions below would count in a tiny layer
+    char* own = workspace_for(rows).own(0);
+    ProductBlock block = {nullptr, nullptr, 0, 0, 0, rows, 0, p.columns};
+    locate(0, block, reinterpret_cast<int8_t*>(own));
+    return how.run(p, block, own + spare);
+  }
   const int64_t sharers = ceil_div(threads, batches), strips = ceil_div(p.columns, how.strip);
   // Threads take rows where there are enough, since a block's rows are copied once for each part of its columns.
   const bool splits_columns = rows < 48 * sharers && strips >= 2 * sharers;
@@ -317,10 +327,8 @@ void run_product(Context& cx, const IntegerProduct& p, const Blocking& how, int6
   const int64_t blocks = round_up(ceil_div(rows, how.most_rows), sharers / parts);
   // Whole tiles of any height, where that leaves the threads' shares about equal.
   const int64_t multiple = blocks >= 8 * sharers && how.most_rows % kFinishedRows == 0 ? kFinishedRows : how.tile_rows;
-  const int64_t block_rows = least(round_up(ceil_div(rows, blocks), multiple), rows),
-                spare = packs ? p.packed_bytes() : 0;
-  const Workspace workspace = cx.workspace(
-      0, spare + how.fixed_bytes + block_rows * how.row_bytes + p.block_items(block_rows) * how.item_bytes);
+  const int64_t block_rows = least(round_up(ceil_div(rows, blocks), multiple), rows);
+  const Workspace workspace = workspace_for(block_rows);
   // Weights that are packed here are packed once for each task, so a task then takes a whole share of the blocks.
   const int64_t used = ceil_div(rows, block_rows);
   const int64_t runs = packs ? sharers / parts : least(used, threads > 1 ? 8 * sharers : 1);
