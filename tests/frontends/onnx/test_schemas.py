@@ -79,9 +79,8 @@ def test_defaults_are_the_standards():
 def test_every_attribute_is_read_unless_it_has_no_effect():
     faults = set()
     for converter in {converter for _, converter in SERVED}:
-        tree = ast.parse(inspect.getsource(converter.function))
+        function = getattr(converter.function, "func", converter.function)  # of a partial
+        tree = ast.parse(inspect.getsource(function))
         read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-        faults |= {
-            f"{converter.function.__name__}: {name}" for name in set(converter.keywords) - read - set(WITHOUT_EFFECT)
-        }
+        faults |= {f"{function.__name__}: {name}" for name in set(converter.keywords) - read - set(WITHOUT_EFFECT)}
     assert sorted(faults) == []
