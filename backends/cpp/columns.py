@@ -4,6 +4,7 @@ It runs before the `layout` pass, which cancels the transposes between such laye
 """
 
 from dataclasses import replace
+from typing import Any
 
 from nn2code.mir import Builder, Value, ops
 from nn2code.mir.passes.rewriting import Rules
@@ -20,6 +21,6 @@ def column_as_line(b: Builder, op: ops.Conv | ops.IntegerConv | ops.PoolOp, x: V
         return None
     if (x.shape[2], window[1], op.padding_before[1], op.padding_after[1]) != (1, 1, 0, 0):
         return None
-    turned = {name: item[::-1] for name, item in op.attributes().items() if isinstance(item, tuple)}
+    turned: dict[str, Any] = {name: item[::-1] for name, item in op.attributes().items() if isinstance(item, tuple)}
     weights = [b.transpose(filters, _TURN) for filters in others[:1]]
     return b.transpose(b.add(replace(op, **turned), b.transpose(x, _TURN), *weights, *others[1:]), _TURN)
