@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from nn2code.backends import reshaping
 from nn2code.backends.cpp.lowering import has_depthwise_transpose, has_fast_kernel
-from nn2code.backends.cpp.own_ops import FilterPlanes
+from nn2code.backends.cpp.own_ops import FilterPlanes, TinyProduct
 from nn2code.backends.cpp.tuning.sizes import PANEL
 from nn2code.backends.loops.arrangement import typical
 from nn2code.mir import Builder, Value, ops
@@ -207,6 +207,8 @@ def narrow_product_as_loop(b: Builder, op: ops.MatMul, x: Value, other: Value) -
         return None
     if columns == 1 and rows != 1 and typical(depth) >= (PANEL // 2 if other.rank > 2 else 2 * PANEL):
         return b.reduce("sum", b.apply("mul", x, b.with_rank(b.move_axis(other, -1, -2), x.rank)), [-1], keep=True)
+    if other.rank == 2 and x.dtype == FLOAT32 and depth in (2, 3, 4) and columns in (2, 3, 4):
+        return b.add(TinyProduct(), x, other)
     if other.rank > 2 and all(isinstance(size, int) and size <= 4 for size in (rows, depth, columns)):
         assert isinstance(depth, int)
         terms = [b.apply("mul", b.narrow(x, -1, k, 1), b.narrow(other, -2, k, 1)) for k in range(depth)]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nn2code.mir import Dim, TensorType
-from nn2code.mir.kernels import windows
-from nn2code.mir.op import Inference
+from nn2code.mir.kernels import reductions, windows
+from nn2code.mir.op import Inference, Op
 from nn2code.mir.ops.windows import Windowed
 
 
@@ -20,3 +20,16 @@ class FilterPlanes(Windowed):
 
     def multiply_adds(self, inputs: Sequence[TensorType], result: TensorType) -> Dim:
         return result.size * inputs[1].size
+
+
+@dataclass(frozen=True)
+class TinyProduct(Op):
+    """Many rows times one matrix of a few rows and columns, as a generated loop. It takes no epilogue."""
+
+    kernel = reductions.matmul
+
+    def infer(self, sizes: Inference, x: TensorType, weights: TensorType) -> TensorType:
+        return x.with_dim(x.rank - 1, weights.shape[1])
+
+    def multiply_adds(self, inputs: Sequence[TensorType], result: TensorType) -> Dim:
+        return result.size * inputs[0].shape[-1]

@@ -138,7 +138,7 @@ def _needs_our_vectors(term: Term) -> bool:
     if source != FLOAT32:
         return source == FLOAT64 and term.fn in OF_DOUBLES
     is_fusable = any(isinstance(operand, Apply) and operand.fn == "mul" for operand in term.operands)
-    return term.fn not in ("mul", "div", "where", "equal") and (term.fn not in ("add", "sub") or is_fusable)
+    return term.fn not in ("mul", "div", "fma", "where", "equal") and (term.fn not in ("add", "sub") or is_fusable)
 
 
 def typical(size: Dim) -> int:
@@ -217,14 +217,18 @@ class _Costs:
         return False
 
     def interleaves(self, inner: Loop, short: Loop) -> bool:
-        """Whether each access runs along `inner`, or through whole groups that `short` spans, and some do each."""
+        """Whether each access runs along `inner`, or through whole groups, and `short` spans some of those."""
         if not isinstance(short.size, int) or short.size > _MOST_INTERLEAVED or typical(inner.size) < _TILE:
             return False
         if self._nest.reductions or any(map(_needs_our_vectors, self._terms)):
             return False
-        steps = [(at.step(inner.axis), at.step(short.axis)) for at in self._nest.affines]
-        groups = [pair for pair in steps if pair[0] not in (0, 1)]
-        return bool(groups) and all(pair in ((short.size, 1), (short.size, -1)) for pair in groups)
+        groups: dict[tuple[Dim | None, Dim | None], set[Dim]] = {}
+        for at in self._nest.affines:
+            if at.step(inner.axis) not in (0, 1):
+                groups.setdefault((at.step(inner.axis), at.step(short.axis)), set()).add(at.offset)
+        spanned = [(short.size, 1), (short.size, -1)]
+        rest = [(steps, offsets) for steps, offsets in groups.items() if steps not in spanned]
+        return len(rest) < len(groups) and all(steps == (len(offsets), 0) for steps, offsets in rest)
 
     def vector(self, loop: Loop) -> float:
         nest, axis, size = self._nest, loop.axis, typical(loop.size)

@@ -75,7 +75,10 @@ class Load(Position):
 
 @dataclass(frozen=True, eq=False)
 class Apply(Term):
-    """A row of MIR's `FUNCTIONS`, "cast", "exp_of_negative", or "from_end", which adds a size to a negative index."""
+    """A row of MIR's `FUNCTIONS`, "cast", "exp_of_negative", "fma" or "from_end".
+
+    The last adds a size to a negative index.
+    """
 
     fn: str
     operands: tuple[Term, ...]

@@ -3,15 +3,16 @@
 from collections.abc import Iterable
 
 from nn2code.backends.cpp.loops.function import loop_name, print_nest, task_count
+from nn2code.backends.cpp.own_ops import TinyProduct
 from nn2code.backends.cpp.registry import all_inputs, emits, first_input
 from nn2code.backends.cpp.writer import Writer
 from nn2code.backends.loops.arrangement import arrange, merged
 from nn2code.backends.loops.copies import concatenation, padding
 from nn2code.backends.loops.describe import all_but_indices, describe, overwritable
 from nn2code.backends.loops.fusion import LOOP_OPS, Fusion
-from nn2code.backends.loops.nest import Nest
+from nn2code.backends.loops.nest import Affine, Load, Nest, Store, apply
 from nn2code.backends.loops.stretching import unstretched
-from nn2code.mir import ops
+from nn2code.mir import Value, ops
 from nn2code.mir.dims import product
 from nn2code.mir.types import FLOAT32
 
@@ -40,6 +41,20 @@ def concat(out: Writer, *_: object) -> None:
 @emits(ops.Pad, pitched=first_input)
 def pad(out: Writer, *_: object) -> None:
     _write(out, padding(out.step.nodes[0], out.storage.strides))
+
+
+@emits(TinyProduct)
+def tiny_product(out: Writer, op: TinyProduct, x: Value, weights: Value, y: Value) -> None:
+    depth, columns = weights.shape
+    assert isinstance(depth, int)
+    pairs = [
+        (Load(x.dtype, Affine(k, (depth, 0)), x), Load(x.dtype, Affine(k * columns, (0, 1)), weights))
+        for k in range(depth)
+    ]
+    total = apply("mul", *pairs[0])
+    for pair in pairs[1:]:
+        total = apply("fma", *pair, total)
+    _write(out, [Nest((product(x.shape[:-1]), columns), (Store(y, Affine(0, (columns, 1)), total),))])
 
 
 def _write(out: Writer, nests: Iterable[Nest]) -> None:

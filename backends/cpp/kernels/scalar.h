@@ -43,6 +43,11 @@ template <class T>
 NN2CODE_ANYWHERE T mul(T a, T b) {
   return static_cast<T>(Wrapping<T>(a) * Wrapping<T>(b));
 }
+// Rounded once or twice, as suits the processor.
+template <class T>
+NN2CODE_ANYWHERE T fma(T a, T b, T c) {
+  return a * b + c;
+}
 template <class T>
 NN2CODE_ANYWHERE T neg(T a) {
   return mul(a, static_cast<T>(-1));

@@ -12,7 +12,7 @@ from nn2code.backends.loops.arrangement import OF_DOUBLES
 from nn2code.backends.loops.nest import Affine, Apply, Constant, Load, Position, Store, Term
 from nn2code.mir import Dim, Value
 from nn2code.mir.dims import Atom, spell
-from nn2code.mir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, INT64
+from nn2code.mir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, INT8, INT64, UINT8
 
 OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _LONGEST_UNNAMED = 70
@@ -208,7 +208,8 @@ class Scope:
                 return f"load_halves({self.pointer(first.tensor, first.at)}{self.lanes})"
         operands = [self.vector(operand) for operand in term.operands]
         if term.fn == "cast":
-            return f"cast<{element_type(term.dtype)}>({operands[0]})"
+            is_safe = term.dtype in (INT8, UINT8) and _is_clamped(first)
+            return f"cast{'_clamped' * is_safe}<{element_type(term.dtype)}>({operands[0]})"
         if last.dtype != FLOAT32 and not (last.dtype == FLOAT64 and term.fn in OF_DOUBLES):
             return f"each<{_scalar_function(term)}>({', '.join(operands)})"
         if term.fn in OPERATORS:
@@ -226,3 +227,9 @@ class Scope:
 def _scalar_function(term: Apply) -> str:
     types = [term.dtype] * (term.fn == "cast") + [term.operands[-1].dtype]
     return f"scalar::{term.fn}<{', '.join(map(element_type, types))}>"
+
+
+def _is_clamped(x: Term) -> bool:
+    if not isinstance(x, Apply) or x.fn != "clamp" or x.dtype != FLOAT32:
+        return False
+    return all(isinstance(bound, Constant) and abs(bound.number) < 256 for bound in x.operands[1:])

@@ -173,6 +173,12 @@ NN2CODE_INLINE Pack<bool> is_nan(Vec x) { return not_equal(x, x); }
 NN2CODE_INLINE Pack<bool> is_inf(Vec x) { return equal(abs(x), splat(INFINITY)); }
 NN2CODE_INLINE Vec where(const Pack<bool>& chosen, Vec a, Vec b) { return if_less(zero(), cast<float>(chosen), a, b); }
 
+// To a type of one byte, for what was just clamped to small numbers. Processors turn a NaN into a low byte of 0.
+template <class To>
+NN2CODE_INLINE Pack<To> cast_clamped(Vec x) {
+  return low_bytes<To>(truncated(kIsa == Isa::portable || kIsa == Isa::simd128 ? if_equal(x, x, x, zero()) : x));
+}
+
 template <class To>
 NN2CODE_NOINLINE void cast_one_by_one(Vec x, To* y) {
   const Pack<float> all = as_pack(x);

@@ -118,7 +118,14 @@ def transposed(net):
 
 
 def narrow_product(net):
-    left, right = pick(net, ((300, 70), (70, 1)), ((3, 90, 70), (3, 70, 1)), ((2000, 3, 4), (2000, 4, 2)))
+    left, right = pick(
+        net,
+        ((300, 70), (70, 1)),
+        ((3, 90, 70), (3, 70, 1)),
+        ((2000, 3, 4), (2000, 4, 2)),
+        ((3, 2001, 4), (4, 3)),
+        ((9001, 2), (2, 4)),
+    )
     return net("MatMul", net.input(*left), pick(net, net.input, net.random)(*right))
 
 
