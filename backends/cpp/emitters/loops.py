@@ -6,15 +6,17 @@ from nn2code.backends.cpp.loops.function import loop_name, print_nest, task_coun
 from nn2code.backends.cpp.own_ops import TinyProduct
 from nn2code.backends.cpp.registry import all_inputs, emits, first_input
 from nn2code.backends.cpp.writer import Writer
-from nn2code.backends.loops.arrangement import arrange, merged
+from nn2code.backends.loops.arrangement import arrange, merged, typical
 from nn2code.backends.loops.copies import concatenation, padding
 from nn2code.backends.loops.describe import all_but_indices, describe, overwritable
 from nn2code.backends.loops.fusion import LOOP_OPS, Fusion
-from nn2code.backends.loops.nest import Affine, Load, Nest, Store, apply
+from nn2code.backends.loops.nest import Affine, IndexCheck, Load, Nest, Store, apply
 from nn2code.backends.loops.stretching import unstretched
 from nn2code.mir import Value, ops
 from nn2code.mir.dims import product
 from nn2code.mir.types import FLOAT32
+
+_MANY_INDICES = 4096
 
 
 def loop(out: Writer, *_: object) -> None:
@@ -61,15 +63,21 @@ def _write(out: Writer, nests: Iterable[Nest]) -> None:
     is_idle = True
     for nest in nests:
         for check in nest.checks:
-            out.call(
-                "loop", "require_indices", check.indices, check.size, *[check.first, check.step] * (check.step > 1)
-            )
+            _check(out, check)
         is_empty = any(size == 0 for axis, size in enumerate(nest.sizes) if axis not in nest.reduced)
         is_idle &= is_empty and not nest.checks
         if not is_empty:
             _call_best(out, nest)
     if is_idle:
         del out.program.steps[out.label]
+
+
+def _check(out: Writer, check: IndexCheck) -> None:
+    rest: list[object] = [check.first, check.step] * (check.step > 1)
+    if not rest and typical(check.indices.type.size) > _MANY_INDICES:
+        out.program.headers.add("simd/loops.h")
+        rest = [f"NN2CODE_PICK(cx.cpu.isa, count_valid_indices)({out.text(check.indices)}, {out.text(check.size)})"]
+    out.call("loop", "require_indices", check.indices, check.size, *rest)
 
 
 def _call_best(out: Writer, nest: Nest) -> None:

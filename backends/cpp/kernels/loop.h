@@ -78,17 +78,7 @@ void run_tasks(Context& cx, void (*loop)(int64_t, int64_t, Parameters...), Tasks
 
 // Only the calling thread may fail, so a gather's indices are checked before its loop: every `step`-th from `first` on.
 inline void require_indices(Context& cx, const Tensor& indices, int64_t size, int64_t first = 0, int64_t step = 1) {
-  constexpr int kRun = 64;
-  const int64_t count = indices.size();
-  for (; step == 1 && first + kRun <= count; first += kRun) {  // in a form that compilers turn into vectors
-    uint64_t signs = 0;
-    for (int k = 0; k < kRun; ++k) {
-      const uint64_t index = indices.as<uint64_t>()[first + k];
-      signs |= (index + size) | (size - 1 - index);
-    }
-    if (signs >> 63) break;
-  }
-  for (int64_t i = first; i < count; i += step) {
+  for (int64_t i = first, count = indices.size(); i < count; i += step) {
     const int64_t index = indices.as<int64_t>()[i];
     if (index < -size || index >= size) cx.fail_layer("an index is out of range for its axis", index, size);
   }

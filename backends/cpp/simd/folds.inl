@@ -102,3 +102,18 @@ NN2CODE_INLINE void reduce_columns(T (&totals)[Room], int64_t rows, int64_t widt
     }
   }
 }
+
+// How many of a gather's first indices are sure to address an axis of this size.
+NN2CODE_INLINE int64_t count_valid_indices(const Tensor& indices, int64_t size) {
+  constexpr int kRun = 128;
+  int64_t first = 0;
+  for (const int64_t count = indices.size(); first + kRun <= count; first += kRun) {
+    uint64_t signs = 0;
+    for (int k = 0; k < kRun; ++k) {
+      const uint64_t index = indices.as<uint64_t>()[first + k];
+      signs |= (index + size) | (size - 1 - index);
+    }
+    if (signs >> 63) break;
+  }
+  return first;
+}

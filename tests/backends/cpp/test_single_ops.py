@@ -170,3 +170,18 @@ def test_nans_rank_highest_and_are_all_distinct(tmp_path):
     module = compiled(tmp_path, np.float32, make)
     inputs = {"x": np.random.default_rng(0).choice(np.float32([np.nan, -np.nan, 0, -0.0, np.inf, -np.inf, 1]), 150)}
     corpus.assert_matches(backends.load(tmp_path)(inputs), Interpreter(module)(inputs), 0, 0)
+
+
+@pytest.mark.slow
+def test_one_wrong_index_among_many_fails_the_run(tmp_path):
+    net = nets.Net()
+    places = net.rng.integers(-50, 50, (9, 1000))
+    model = nets.load(
+        net.output(net("GatherElements", net.input(9, 50), net.input(data=places), axis=1)).model, tmp_path
+    )
+    corpus.assert_matches(model(net.inputs), onnx_models.theirs(net.model, net.inputs), 0, 0)
+    for at, wrong in ((0, 50), (4000, -51), (8999, 50), (700, 2**63 - 1), (700, -(2**63))):
+        broken = places.copy()
+        broken.flat[at] = wrong
+        with pytest.raises(nn2code.Error, match="out of range"):
+            model(net.inputs | {"x1": broken})
