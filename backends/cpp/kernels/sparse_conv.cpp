@@ -1,6 +1,9 @@
 #include "sparse_conv.h"
 
 #include <bitset>
+#if defined(_MSC_VER) && !defined(__clang__)
+#include <intrin.h>
+#endif
 
 #include "../simd/isa.h"
 
