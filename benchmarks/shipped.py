@@ -111,12 +111,6 @@ SET_ASIDE = {
     ),
     "kaldi_features": _preprocessor("kaldi", 80000),
     "mel_spectrogram": _wake_word("melspectrogram", input=_sound(1, 16000)),
-    "micro_wake_word": Shipped(
-        "pymicro-wakeword==2.5.0",
-        "pymicro_wakeword/models/okay_nabu.tflite",
-        {"serving_default_input_audio:0": _codes(127, np.int8, 1, 3, 40)},
-        is_quantised=True,
-    ),
     "tashkeel": Shipped(
         "piper-tts==1.8.0",
         "piper/tashkeel/model.onnx",
