@@ -346,13 +346,6 @@ void run_product(Context& cx, const IntegerProduct& p, const Blocking& how, int6
   });
 }
 
-// A matrix as one image of one line.
-Tensor as_line(const Tensor& matrix) {
-  Tensor line(matrix.data, matrix.dtype, {1, matrix.rows(), matrix.columns()});
-  line.pitch = matrix.pitch;
-  return line;
-}
-
 }  // namespace
 
 inline namespace NN2CODE_VARIANT {

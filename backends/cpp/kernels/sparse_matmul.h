@@ -9,11 +9,6 @@ namespace NN2CODE_NAMESPACE {
 inline void sparse_matmul(Context& cx, const Tensor& x, const Packed& weights, const Epilogue& epilogue,
                           const Tensor& y) {
   if (x.rows() == 1) return matvec(cx, x, weights, epilogue, y);
-  auto as_line = [](const Tensor& matrix) {
-    Tensor line(matrix.data, float32, {1, matrix.rows(), matrix.columns()});
-    line.pitch = matrix.pitch;
-    return line;
-  };
   sparse_conv(cx, as_line(x), weights, Window({1}), epilogue, as_line(y));
 }
 

@@ -46,6 +46,13 @@ struct Extent {
   bool holds(int axis, int64_t at) const { return static_cast<uint64_t>(at) < static_cast<uint64_t>(size[axis]); }
 };
 
+// A matrix as one image of one line.
+inline Tensor as_line(const Tensor& matrix) {
+  Tensor line(matrix.data, matrix.dtype, {1, matrix.rows(), matrix.columns()});
+  line.pitch = matrix.pitch;
+  return line;
+}
+
 // The lines of an image. They may be a ring that holds only the last few, for layers that run interleaved.
 struct Lines {
   float* data;

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nn2code.backends.cpp.packing import round_up
 from nn2code.backends.cpp.tuning.sizes import PANEL, tuning_for
 from nn2code.backends.cpp.tuning.zeros import skips_zeros
 from nn2code.backends.machines import Machine
@@ -77,7 +78,7 @@ class _Costs:
             size if isinstance(size, int) else guess if axis else 1 for axis, size in enumerate(node.output.shape)
         )
         self.dilations = node.op.dilations if isinstance(node.op, ops.Conv) else ()
-        self.matrix, self.taps = self.channels * _padded(self.outputs), math.prod(self.window)
+        self.matrix, self.taps = self.channels * round_up(self.outputs), math.prod(self.window)
         self.fetching = self.taps * self.matrix * weights.dtype.itemsize / _WEIGHT_BYTES
         self.direct = self.taps * self.matrix * self.batch * math.prod(self.sizes) / _MULTIPLY_ADDS
 
@@ -100,7 +101,7 @@ class _Costs:
         dilation, others = self.dilations[axis], self.batch * math.prod(self.sizes[:axis] + self.sizes[axis + 1 :])
         patches = others * dilation * -(-self.sizes[axis] // (_line_outputs(self.window[axis]) * dilation))
         products = self._line_matrix(axis) * (patches / _MULTIPLY_ADDS + 2 * _WEIGHT_TRANSFORM)
-        transforms = patches * (_padded(self.channels) + _padded(self.outputs)) * _LINE_TRANSFORM
+        transforms = patches * (round_up(self.channels) + round_up(self.outputs)) * _LINE_TRANSFORM
         by_pixels = patches * _PATCH_OVERHEAD * (axis == len(self.window) - 1)
         return _LINE_POINTS * (products + transforms) + by_pixels + self.fetching
 
@@ -111,8 +112,8 @@ class _Costs:
 def _squares(node: Node, side: int, patches: int, machine: Machine) -> Squares:
     weights, tuning = node.inputs[1], tuning_for(machine)
     outputs, width, _, channels = _fixed_shape(weights)
-    points, columns, depth = side * side, tuning.winograd_columns, _padded(channels)
-    shared = 4 * points * (_padded(outputs) * channels + PANEL)
+    points, columns, depth = side * side, tuning.winograd_columns, round_up(channels)
+    shared = 4 * points * (round_up(outputs) * channels + PANEL)
     # Small weights stay in a cache, so the patches should too. Large ones should be read as seldom as possible.
     block = _LONG_BLOCK if shared > 2 << 20 else _SHORT_BLOCK
     if shared > _MOST_SHARED_BYTES or patches <= 2 * _LONG_BLOCK:
@@ -132,7 +133,7 @@ def _line(node: Node, axis: int, machine: Machine) -> Line:
     pieces, dilation = _line_pieces(window[axis]), op.dilations[axis]
     patches = ceil_div(node.output.shape[axis + 1], _line_outputs(window[axis]) * dilation) + pieces - 1
     inputs = product(x.type.with_dim(axis + 1, patches * dilation).shape)
-    matrix = _padded(outputs) * channels * math.prod(window) // window[axis] * pieces
+    matrix = round_up(outputs) * channels * math.prod(window) // window[axis] * pieces
     sums = _LINE_POINTS * (tuning.winograd_rows * tuning.winograd_columns + PANEL)
     return Line(axis, 4 * _LINE_POINTS * (matrix + inputs + 3 * PANEL), 4 * max(sums, 5 * channels * PANEL))
 
@@ -148,7 +149,3 @@ def _line_pieces(taps: int) -> int:
 def _fixed_shape(weights: Value) -> tuple[int, ...]:
     assert weights.data is not None
     return weights.data.shape
-
-
-def _padded(channels: int) -> int:
-    return channels + -channels % PANEL
